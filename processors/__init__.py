@@ -1,0 +1,1 @@
+"""Images, model families and results: all that needs neither Ray nor vLLM."""

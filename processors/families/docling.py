@@ -1,0 +1,99 @@
+"""granite-docling: pages in, DocTags out."""
+
+import math
+from functools import cached_property
+
+from PIL import Image
+
+from processors import tables
+from processors.decoding import text_of
+from processors.families.base import Reading, Setup, write_locations
+from processors.families.templated import Templated
+from processors.images import shrink, to_pixels
+from processors.layout import markdown_of, regions_of
+from processors.messages import Answer, Pixels, Task
+from processors.results import Box, Size
+
+GRID = 500
+CONVERT = "Convert this page to docling."
+
+
+class Docling(Templated):
+    name = "granite-docling"
+    tasks = (
+        Task("layout", CONVERT, "page"),
+        Task("ocr", CONVERT, "text"),
+        Task("ocr_region", "OCR the text in a specific location: {}", "text", "region"),
+        Task("table", "Convert table to OTSL.", "markdown"),
+        Task("chart", "Convert chart to table.", "markdown"),
+        Task("formula", "Convert formula to LaTeX.", "text"),
+        Task("code", "Convert code to text.", "text"),
+    )
+    engine_args = {"hf_overrides": {"architectures": ["VlmserveIdefics3"]}}
+    last_location = GRID
+    overflows_float16 = True
+    placeholder = image_token = "<image>"
+
+    @classmethod
+    def matches(cls, setup: Setup) -> bool:
+        # SmolVLM has the same architecture, and no DocTags.
+        return (
+            setup.checkpoint.config.get("model_type") == "idefics3"
+            and setup.tokenizer.tokenizer().token_to_id("<doctag>") is not None
+        )
+
+    @cached_property
+    def tile(self) -> int:
+        return int(self.checkpoint.image_settings["max_image_size"]["longest_edge"])
+
+    def preprocess(self, image: Image.Image) -> Pixels:
+        longest = self.checkpoint.image_settings["size"]["longest_edge"]
+        # The model was trained on pages resized twice: to the longest side, then to whole tiles.
+        fitted = _fit(image.size, longest, multiple=2)
+        tiled = _fit(fitted, math.ceil(longest / self.tile) * self.tile, multiple=self.tile)
+        if max(image.size) > longest:
+            image = shrink(image, fitted, Image.Resampling.LANCZOS)
+        return to_pixels(image, plan=(*fitted, *tiled))
+
+    def image_text(self, pixels: Pixels) -> str:
+        config = self.checkpoint.config
+        side = self.tile // config["vision_config"]["patch_size"] // config["scale_factor"]
+        slots, fence = self.image_token * side**2, "<fake_token_around_image>"
+        columns, rows = (length // self.tile for length in pixels.plan[2:])
+        overview = f"{fence}<global-img>{slots}{fence}"
+        if rows == columns == 1:
+            return overview
+        lines = (
+            "".join(f"{fence}<row_{row + 1}_col_{column + 1}>{slots}" for column in range(columns))
+            for row in range(rows)
+        )
+        return "\n".join(lines) + "\n\n" + overview
+
+    def write_region(self, region: Box, size: Size) -> str:
+        sides = (size.width, size.height) * 2
+        return write_locations([round(at * GRID / n) for at, n in zip(region, sides, strict=True)])
+
+    def postprocess(self, answer: Answer, size: Size) -> Reading:
+        # docling-core takes a second to import, and only Postprocess needs it.
+        from processors import doctags
+
+        output = answer.ask.task.output
+        blocks, understood = doctags.read(
+            text_of(answer.tokens), size, cut=answer.finish_reason != "stop"
+        )
+        regions = regions_of(blocks)
+        if output == "text":
+            texts = (tables.plain_text(b.text) if b.label == "table" else b.text for b in blocks)
+            return Reading("\n".join(filter(None, texts)), understood=understood)
+        if output == "page" and blocks and not regions:
+            understood = False
+        return Reading(markdown_of(blocks), regions, blocks, understood)
+
+
+def _fit(size: tuple[int, int], longest: int, multiple: int) -> tuple[int, int]:
+    """Scale the longer side to `longest`, and round the other up to a multiple."""
+    width, height = size
+    ratio = width / height  # the order of these operations decides the rounding
+    other = int(longest / ratio if width >= height else longest * ratio)
+    other = max(1, math.ceil(other / multiple) * multiple)
+    return (longest, other) if width >= height else (other, longest)

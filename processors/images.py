@@ -1,0 +1,121 @@
+"""Image files, however they were saved, to upright RGB."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from processors.errors import ServeError, over_limit
+from processors.messages import Pixels
+
+pi_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = None  # `upright` applies the configured limit instead
+
+# Pillow knows more, but some of those run other programs or are rarely hardened.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def unreadable(message: str) -> ServeError:
+    return ServeError(message, 400, "unreadable_file")
+
+
+@contextmanager
+def opened(file: io.BufferedIOBase) -> Iterator[Image.Image]:
+    """Open an image, and blame the file for whatever its decoder raises."""
+    try:
+        yield Image.open(file, formats=FORMATS)
+    except ServeError:
+        raise
+    except UnidentifiedImageError:
+        raise unreadable(
+            "The file is not an image that can be read, or its header is damaged. "
+            "Send JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC."
+        ) from None
+    except Exception as error:
+        raise unreadable(f"The image is damaged ({error}). Save or send it again.") from error
+
+
+def decode(data: bytes, max_pixels: int) -> Image.Image:
+    with opened(io.BytesIO(data)) as image:
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise ServeError("The file has several pages. Send one page at a time.")
+        return upright(image, max_pixels)
+
+
+def upright(image: Image.Image, max_pixels: int) -> Image.Image:
+    """An opened image's current frame, as a viewer shows it on a white page."""
+    if image.width * image.height > max_pixels:
+        raise over_limit(
+            f"The image has {image.width} x {image.height} pixels", "image_pixels", max_pixels
+        )
+    image.load()
+    # Read after loading: the TIFF and HEIF decoders turn the image themselves and drop the tag.
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    rgb = _rgb(image)
+    return rgb if turn is None else rgb.transpose(turn)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":
+        image = _eight_bit(image)
+    if image.has_transparency_data:
+        layer = image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(layer, mask=layer)
+        return page
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        srgb = ImageCms.createProfile("sRGB")
+        try:
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")  # type: ignore[return-value]
+        except ImageCms.PyCMSError:
+            pass  # editors often keep the RGB original's profile; viewers ignore it too
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey, which Pillow's own conversion would clip to white."""
+    values = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    if image.mode.startswith("I;16"):
+        white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    else:
+        # 32-bit files do not say what white is; these are the ranges in use.
+        top = values.max()
+        white = next((limit for limit in (1, 255, 65535) if top <= limit * 1.05), 0)
+        if not white or values.min() < -0.05 * top:
+            raise unreadable(
+                f"The image's values run from {values.min():g} to {top:g}, so black and white "
+                "are not known. Save it with 8 or 16 bits a channel."
+            )
+    grey = np.multiply(values, 255 / white, dtype=np.float32)
+    levels = grey.round(out=grey).clip(0, 255, out=grey).astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero is white
+        levels = 255 - levels
+    if (clear := image.info.get("transparency")) is not None:
+        levels[values == clear] = 255
+    return Image.fromarray(levels)
+
+
+def shrink(image: Image.Image, size: tuple[int, int], how: Image.Resampling) -> Image.Image:
+    """Rows first, as torch does. Pillow alone picks the cheaper order, which clips differently."""
+    return image.resize((size[0], image.height), how).resize(size, how)
+
+
+def to_pixels(image: Image.Image, plan: tuple[int, ...] = ()) -> Pixels:
+    data = np.asarray(image)
+    digest = hashlib.sha256(repr((data.shape, plan)).encode())
+    digest.update(data.data)
+    return Pixels(data, digest.hexdigest(), plan)
