@@ -1,0 +1,22 @@
+"""The vLLM plugin: Florence-2, and uint8 input paths for models that vLLM already has."""
+
+from vlmserve_models.failures import record_failures
+
+MODELS = {
+    "Florence2ForConditionalGeneration": "florence2.model:Florence2",
+    # Names of our own, chosen by `hf_overrides`, so that stock vLLM stays stock.
+    "VlmserveIdefics3": "idefics3:Idefics3FromPages",
+}
+
+
+def register() -> None:
+    """Called by vLLM in each of its processes."""
+    from vllm import ModelRegistry
+    from vllm.transformers_utils.config import _CONFIG_REGISTRY
+
+    from vlmserve_models.florence2.config import AnyFlorence2Config
+
+    _CONFIG_REGISTRY["florence2"] = AnyFlorence2Config
+    for architecture, location in MODELS.items():
+        ModelRegistry.register_model(architecture, f"{__name__}.{location}")
+    record_failures()

@@ -1,0 +1,115 @@
+"""The model as vLLM drives it: encode once per request, then decode against the cache."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor, nn
+from vllm.config import VllmConfig
+from vllm.model_executor.layers.logits_processor import LogitsProcessor
+from vllm.model_executor.layers.vocab_parallel_embedding import (
+    ParallelLMHead,
+    VocabParallelEmbedding,
+)
+from vllm.model_executor.models.interfaces import SupportsMultiModal
+from vllm.multimodal import MULTIMODAL_REGISTRY
+
+from processors.families.florence import Florence
+from vlmserve_models.files import setup_of
+from vlmserve_models.florence2 import bart, weights
+from vlmserve_models.florence2.davit import Tower
+from vlmserve_models.florence2.processor import DummyInputs, Info, Processor
+from vlmserve_models.florence2.runner import encode_in_batch_order
+from vlmserve_models.pixels import Normalize
+
+REMEMBERED_IMAGES = 16  # an image's tasks arrive together, so a few are enough
+
+
+@MULTIMODAL_REGISTRY.register_processor(Processor, info=Info, dummy_inputs=DummyInputs)
+class Florence2(nn.Module, SupportsMultiModal):
+    logit_bias: Tensor
+
+    def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
+        super().__init__()
+        encode_in_batch_order()
+        self.config = vllm_config.model_config.hf_config
+        text = self.config.text_config
+        family = Florence(setup_of(vllm_config.model_config))
+
+        self.normalize = Normalize(family.image_settings)
+        self.seen: LRUCache[bytes, Tensor] = LRUCache(REMEMBERED_IMAGES)
+        with self._mark_tower_model(vllm_config, "image"):
+            self.tower = Tower(self.config.vision_config, text.d_model)
+        self.embedding_scale = math.sqrt(text.d_model) if text.scale_embedding else 1
+        self.shared = VocabParallelEmbedding(text.vocab_size, text.d_model)
+        self.encoder = bart.Stack(
+            text, [bart.EncoderLayer(text, f"encoder.layers.{n}") for n in range(text.encoder_layers)]
+        )
+        with self._mark_language_model(vllm_config):
+            self.decoder = bart.Stack(
+                text,
+                [
+                    bart.DecoderLayer(text, vllm_config, f"decoder.layers.{n}")
+                    for n in range(text.decoder_layers)
+                ],
+            )
+        self.lm_head = ParallelLMHead(text.vocab_size, text.d_model)
+        self.logits_processor = LogitsProcessor(text.vocab_size)
+
+        # These rows were never trained, and some checkpoints' values for them would win.
+        bias = torch.zeros(text.vocab_size)
+        bias[family.tokenizer.get_vocab_size() :] = -math.inf
+        if (image := family.tokenizer.token_to_id("<image>")) is not None:
+            bias[image : image + 1] = -math.inf
+        self.register_buffer("logit_bias", bias, persistent=False)
+
+    @classmethod
+    def get_placeholder_str(cls, modality: str, i: int) -> None:
+        return None
+
+    def embed_input_ids(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        embedded: Tensor = self.shared(input_ids) * self.embedding_scale
+        return embedded
+
+    def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
+        """Each request's encoder states: its image's, then its prompt's."""
+        images = self._image_states(kwargs["pixels"], kwargs["digest"])
+        prompts = list(kwargs["text_ids"])
+        texts = self.embed_input_ids(torch.cat(prompts)).split([len(ids) for ids in prompts])
+        return bart.encode(self.encoder, [torch.cat(pair) for pair in zip(images, texts, strict=True)])
+
+    def _image_states(self, pixels: Tensor, digests: Sequence[Tensor]) -> list[Tensor]:
+        """Run the tower once for each image, however many tasks ask about it."""
+        keys = [digest.numpy().tobytes() for digest in digests]
+        states = {key: self.seen[key] for key in keys if key in self.seen}
+        new = list({key: row for row, key in enumerate(keys) if key not in states}.items())
+        # A CPU gains nothing from a batch; on a GPU a bounded one bounds the memory.
+        step = 1 if pixels.device.type == "cpu" else 16
+        for start in range(0, len(new), step):
+            part = dict(new[start : start + step])
+            images = pixels[list(part.values())].permute(0, 3, 1, 2)
+            found = self.tower(self.normalize(images, self.logit_bias.dtype))
+            states.update(zip(part, found, strict=True))
+        self.seen.update(states)
+        return [states[key] for key in keys]
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        encoder_outputs: list[Tensor] | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        encoded = torch.cat(encoder_outputs) if encoder_outputs else None
+        states: Tensor = self.decoder(self.embed_input_ids(input_ids), positions, encoded)
+        return states
+
+    def compute_logits(self, hidden_states: Tensor) -> Tensor | None:
+        logits = self.logits_processor(self.lm_head, hidden_states)
+        return None if logits is None else logits + self.logit_bias
+
+    def load_weights(self, tensors: Iterable[tuple[str, Tensor]]) -> set[str]:
+        self.seen.clear()
+        return weights.load(self, tensors)

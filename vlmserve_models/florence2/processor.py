@@ -1,0 +1,52 @@
+"""Lets vLLM make Florence-2 inputs itself, as it does to profile memory, by the family's rules."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from vllm.inputs.engine import MultiModalInput
+from vllm.multimodal.processing import (
+    BaseDummyInputsBuilder,
+    BaseProcessingInfo,
+    EncDecMultiModalProcessor,
+)
+
+from processors.families.florence import Florence
+from vlmserve_models.files import setup_of
+from vlmserve_models.inputs import multimodal_input
+
+
+class Info(BaseProcessingInfo):
+    @cached_property
+    def family(self) -> Florence:
+        return Florence(setup_of(self.ctx.model_config))
+
+    def get_supported_mm_limits(self) -> Mapping[str, int | None]:
+        return {"image": 1}
+
+    def get_mm_max_tokens_per_item(
+        self, seq_len: int, mm_counts: Mapping[str, int]
+    ) -> Mapping[str, int]:
+        return {"image": self.family.encoder_positions}
+
+
+class DummyInputs(BaseDummyInputsBuilder[Info]):
+    def get_dummy_text(self, mm_counts: Mapping[str, int]) -> str:
+        family = self.info.family
+        return " a" * (family.encoder_positions - family.image_positions - 2)
+
+    def get_dummy_mm_data(self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Any) -> Any:
+        width, height = self.info.family.image_size
+        return {"image": self._get_dummy_images(width=width, height=height, num_images=1)}
+
+
+class Processor(EncDecMultiModalProcessor[Info]):
+    def apply(self, inputs: Any, timing_ctx: Any) -> MultiModalInput:  # type: ignore[override]
+        family = self.info.family
+        ids = [id_ for id_ in inputs.prompt if id_ not in family.vocabulary.hidden]
+        text = family.tokenizer.decode(ids, skip_special_tokens=False)
+        pixels = family.preprocess(inputs.mm_data_items["image"].get(0))
+        return multimodal_input(family.build_prompt(text, pixels))
+
+    # vLLM declares these three abstract, for the `apply` that is replaced above.
+    create_encoder_prompt = _get_mm_fields_config = _get_prompt_updates = None  # type: ignore[assignment]
