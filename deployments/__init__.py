@@ -1,0 +1,1 @@
+"""The Ray Serve application. `app.build` wires its stages."""

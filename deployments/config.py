@@ -1,0 +1,98 @@
+"""The schema of a Serve file's `args`."""
+
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+
+from processors.errors import ServeError, explain
+from processors.strict import Strict
+
+# Engine arguments that other stages must know too, each with the key that sets it.
+SET_ELSEWHERE = {
+    "model": "source",
+    "revision": "revision",
+    "tokenizer": "tokenizer",
+    "served_model_name": "name",
+    "tensor_parallel_size": "tensor_parallel_size",
+}
+
+
+class Replicas(Strict):
+    min: NonNegativeInt = 1
+    max: PositiveInt
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fixed(cls, data: Any) -> Any:
+        return {"min": data, "max": data} if isinstance(data, int) else data
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min must not be above max")
+        return self
+
+
+class ModelConfig(Strict):
+    source: str = Field(min_length=1)
+    revision: str | None = None
+    tokenizer: str | None = None
+    name: str | None = Field(None, min_length=1)
+    aliases: tuple[str, ...] = ()
+    tensor_parallel_size: PositiveInt = 1
+    replicas: Replicas = Replicas(max=1)
+    engine: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        for key in self.engine.keys() & SET_ELSEWHERE.keys():
+            raise ValueError(f"Set `{SET_ELSEWHERE[key]}` on the model, not `engine.{key}`")
+        context = self.engine.get("max_model_len", 1)
+        if not isinstance(context, int) or context < 1:
+            raise ValueError("`engine.max_model_len` must be a number of tokens, such as 8192")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.source
+
+
+class StageConfig(Strict):
+    replicas: Replicas | None = None  # by default, to suit the cluster's cores
+
+
+class Limits(Strict):
+    request_bytes: PositiveInt = 200 * 2**20
+    image_pixels: PositiveInt = 210_000_000
+    tasks: PositiveInt = 32
+
+
+class FetchConfig(Strict):
+    allow: tuple[str, ...] = ()  # hosts and address ranges that need not be public
+    timeout_s: float = Field(30, gt=0)
+    redirects: NonNegativeInt = 5
+
+
+class AppConfig(Strict):
+    models: tuple[ModelConfig, ...] = Field(min_length=1)
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    ingress: StageConfig = StageConfig()
+    preprocess: StageConfig = StageConfig()
+    postprocess: StageConfig = StageConfig()
+    limits: Limits = Limits()
+    fetch: FetchConfig = FetchConfig()
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        names = Counter(name for model in self.models for name in {model.label, *model.aliases})
+        for name in (name for name, count in names.items() if count > 1):
+            raise ValueError(f"Two models answer to {name!r}. Give each its own `name`")
+        return self
+
+    @classmethod
+    def parse(cls, args: Any) -> Self:
+        try:
+            return cls.model_validate(args)
+        except ValidationError as error:
+            raise ServeError(f"Bad config: {explain(error)}", 500, "bad_config") from None

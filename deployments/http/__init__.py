@@ -1,0 +1,1 @@
+"""The HTTP routes, each a thin translation onto the pipeline."""

@@ -1,0 +1,68 @@
+"""GET /health and /v1/models. Neither calls an Engine, so neither wakes one."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from ray import serve
+from ray.serve.schema import DeploymentStatusOverview
+
+from deployments.http.context import context_of
+
+router = APIRouter()
+State = Literal["ready", "idle", "starting", "failed"]
+
+
+class Health(BaseModel):
+    status: Literal["ok", "unavailable"]
+    models: dict[str, State]
+
+
+@router.get("/health", responses={503: {"model": Health}})
+def health(request: Request, response: Response) -> Health:
+    """200 when every model is ready or idle."""
+    deployments = serve.status().applications[serve.get_replica_context().app_name].deployments
+    shared = [deployments[stage] for stage in ("Preprocess", "Postprocess")]
+    states = {
+        model.name: _worst([deployments[model.deployment], *shared])
+        for model in context_of(request).catalog.models
+    }
+    healthy = all(state in ("ready", "idle") for state in states.values())
+    response.status_code = 200 if healthy else 503
+    return Health(status="ok" if healthy else "unavailable", models=states)
+
+
+@router.get("/v1/models")
+async def list_models(request: Request) -> dict[str, Any]:
+    """The models and their tasks, in OpenAI's shape."""
+    data = [
+        {
+            "id": model.name,
+            "object": "model",
+            "created": 0,
+            "owned_by": "vlmserve",
+            "source": model.config.source,
+            "revision": model.setup.checkpoint.revision,
+            "aliases": model.config.aliases,
+            "family": model.family.name,
+            "tasks": [
+                {"name": task.name, "token": task.token, "input": task.takes}
+                for task in model.family.tasks
+            ],
+        }
+        for model in context_of(request).catalog.models
+    ]
+    return {"object": "list", "data": data}
+
+
+def _worst(stages: list[DeploymentStatusOverview]) -> State:
+    order: list[State] = ["failed", "starting", "idle", "ready"]
+    return min(map(_state, stages), key=order.index)
+
+
+def _state(stage: DeploymentStatusOverview) -> State:
+    if stage.replica_states.get("RUNNING"):
+        return "ready"
+    if stage.status == "DEPLOY_FAILED":
+        return "failed"
+    return "idle" if stage.status in ("HEALTHY", "DOWNSCALING") else "starting"

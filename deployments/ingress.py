@@ -1,0 +1,31 @@
+"""Ingress: checks a request, picks its model, and shapes the reply. It touches no pixels."""
+
+from collections.abc import Mapping, Sequence
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from deployments.catalog import Catalog, Model
+from deployments.config import AppConfig
+from deployments.http.api import create_api
+from deployments.http.context import Context
+from deployments.pipeline import Pipeline
+from deployments.stage import Stage
+
+
+@serve.ingress()
+class Ingress(Stage):
+    def __init__(
+        self,
+        config: AppConfig,
+        models: Sequence[Model],
+        preprocess: DeploymentHandle,
+        engines: Mapping[str, DeploymentHandle],
+        postprocess: DeploymentHandle,
+    ) -> None:
+        super().__init__()
+        self.context = Context(config, Catalog(models), Pipeline(preprocess, engines, postprocess))
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_api(self.context)

@@ -1,0 +1,3 @@
+from vlmserve.cli import app
+
+app(prog_name="vlmserve")
