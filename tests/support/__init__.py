@@ -1,0 +1,86 @@
+"""Small helpers that many tests share."""
+
+import base64
+import io
+import os
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from processors.checkpoint import Checkpoint
+from processors.families import family_of
+from processors.families.base import Setup
+from processors.messages import Token
+from vlmserve import servefile
+from vlmserve.service import running
+
+ROOT = Path(__file__).parents[2]
+DATA = Path(folder) if (folder := os.environ.get("VLMSERVE_TEST_DATA")) else None
+DOCLING = "ibm-granite/granite-docling-258M"
+PAGE = ROOT / "examples/page.png"
+
+
+def family_at(source):
+    checkpoint = Checkpoint(str(source))
+    setup = Setup(checkpoint, checkpoint)
+    return family_of(setup)(setup)
+
+
+def scripted(raw, logprob=None):
+    """Tokens as a model would write them: each tag whole, and all else byte by byte."""
+    pieces = re.findall(rb"</?\w+>|.", raw.encode(), flags=re.DOTALL)
+    return [Token(9, piece, logprob) for piece in pieces if piece not in (b"<s>", b"</s>")]
+
+
+def saved(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def data_url(content):
+    if not isinstance(content, bytes):
+        content = content.read_bytes() if isinstance(content, Path) else saved(content)
+    return "data:application/octet-stream;base64," + base64.b64encode(content).decode()
+
+
+def serve_file(*models, **args):
+    file = servefile.compose(None, [], port=0)
+    servefile.args_of(file).update(models=list(models), **args)
+    return file
+
+
+@contextmanager
+def serving(*models, **args):
+    """An HTTP client of the real service. Its log shows when a test fails."""
+    with (
+        running(serve_file(*models, **args), verbose=True) as service,
+        httpx.Client(base_url=service.url, timeout=600, trust_env=False) as http,
+    ):
+        http.pid = service.process.pid
+        yield http
+
+
+def ok(reply):
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def refusal(reply, status=400):
+    assert reply.status_code == status, reply.text
+    assert "Traceback" not in reply.text
+    body = reply.json()
+    return body.get("error", body)["message"]
+
+
+def user(*parts):
+    """A conversation of one turn. Parts are text, or images in any form that data_url takes."""
+    content = [
+        {"type": "text", "text": part}
+        if isinstance(part, str)
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in parts
+    ]
+    return [{"role": "user", "content": content}]

@@ -1,0 +1,49 @@
+"""Runs vLLM in this process and prints the ids it writes: python -m tests.support.offline JOB"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+from tests.support import ROOT, family_at
+
+
+def generate(tmp_path, source, prompts, max_tokens, **engine):
+    """Each (image, instruction)'s output ids; all prompts are in flight at once."""
+    for number, (image, _) in enumerate(prompts):
+        image.save(tmp_path / f"{number}.png")
+    job = tmp_path / "job.json"
+    job.write_text(json.dumps([str(source), [text for _, text in prompts], max_tokens, engine]))
+    environment = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_HOST_IP": "127.0.0.1"}
+    command = [sys.executable, "-m", __name__, job]
+    subprocess.run(command, env=os.environ | environment, cwd=ROOT, check=True)
+    return json.loads(job.read_text())
+
+
+def main(job):
+    from vllm import EngineArgs, LLMEngine, SamplingParams
+
+    from vlmserve_models.inputs import engine_input
+
+    source, texts, max_tokens, options = json.loads(job.read_text())
+    family = family_at(source)
+    options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
+    engine = LLMEngine.from_engine_args(
+        EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
+    )
+    for number, text in enumerate(texts):
+        pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
+        prompt = family.build_prompt(text, pixels)
+        sampling = family.sampling_for(prompt, {"max_tokens": max_tokens})
+        engine.add_request(str(number), engine_input(prompt), SamplingParams(**sampling))
+    ids = {}
+    while engine.has_unfinished_requests():
+        ids |= {int(o.request_id): list(o.outputs[0].token_ids) for o in engine.step()}
+    job.write_text(json.dumps([ids[number] for number in range(len(texts))]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

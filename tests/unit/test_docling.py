@@ -1,0 +1,43 @@
+"""Our uint8 path against transformers' processor, with the real model's settings."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoProcessor
+
+from tests.support import DOCLING, PAGE, family_at
+from vlmserve_models.idefics3 import tiles_of
+from vlmserve_models.pixels import Normalize, lanczos, lanczos_by_products
+
+SIZES = [(1240, 900), (1700, 2200), (1, 1), (332, 27), (26, 28), (3001, 2250), (9, 2900), (1537, 2048)]
+
+
+@pytest.fixture(scope="module")
+def family():
+    return family_at(DOCLING)
+
+
+@pytest.fixture(scope="module")
+def processor(family):
+    return AutoProcessor.from_pretrained(family.checkpoint.folder)
+
+
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_prompt_and_tiles_agree_with_transformers(family, processor, size):
+    grey = Image.open(PAGE).resize(size)
+    image = Image.merge("RGB", [grey, grey.rotate(180), Image.linear_gradient("L").resize(size)])
+    content = [{"type": "image"}, {"type": "text", "text": "Read."}]
+    text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    theirs = processor(text=text, images=[image], return_tensors="pt")
+
+    pixels = family.preprocess(image)
+    assert pixels.data.dtype == np.uint8
+    assert pixels.data.size <= np.asarray(image).size
+    assert family.build_prompt("Read.", pixels).ids == theirs.input_ids[0].tolist()
+    normalize = Normalize(family.checkpoint.image_settings)
+    for resize in (lanczos, lanczos_by_products):  # a CPU's way, and a GPU's
+        tiles = tiles_of(torch.tensor(pixels.data), pixels.plan, family.tile, resize)
+        levels = (normalize(tiles, torch.float32) - theirs.pixel_values[0]).abs() * 127.5
+        assert levels.max() < 3.01
+        assert levels.mean() < 0.05
