@@ -12,6 +12,7 @@ from deployments.ingress import Ingress
 from deployments.placement import CPU_SHARE, gpu_shares, one_for_every, scaling, uses_gpu
 from deployments.postprocess import Postprocess
 from deployments.preprocess import Preprocess
+from deployments.uploads import Uploads
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -23,30 +24,37 @@ def build(args: dict[str, Any]) -> serve.Application:
     if uses_gpu(config):
         gpus = gpu_shares(config.models, int(cluster.get("GPU", 0)))
 
+    def stage(cls: type, replicas: Replicas, most: int, target: int, gpus: float = 0) -> Any:
+        """One replica holds `most` requests at once; at `target`, another is added."""
+        return serve.deployment(
+            cls,
+            max_ongoing_requests=most,
+            ray_actor_options={"num_cpus": CPU_SHARE, "num_gpus": gpus},
+            max_constructor_retry_count=1,  # a model that cannot load will not load the next time
+            health_check_period_s=2,
+            graceful_shutdown_wait_loop_s=0.25,
+            graceful_shutdown_timeout_s=config.limits.seconds,
+            logging_config={"enable_access_log": False},  # it would hold upload ids and queries
+            **scaling(replicas, target),
+        )
+
     engines = {
-        model.name: _stage(Engine, model.config.replicas, 1024, 64, share)
+        model.name: stage(Engine, model.config.replicas, 1024, 64, share)
         .options(name=model.deployment)
         .bind(model, share)
         for model, share in zip(models, gpus, strict=True)
     }
-    preprocess = _stage(Preprocess, config.preprocess.replicas or one_for_every(4, cores), 32, 2)
-    postprocess = _stage(Postprocess, config.postprocess.replicas or one_for_every(8, cores), 32, 2)
-    ingress = _stage(Ingress, config.ingress.replicas or Replicas(max=1), 4096, 128)
+    preprocess = stage(Preprocess, config.preprocess.replicas or one_for_every(4, cores), 32, 2)
+    postprocess = stage(Postprocess, config.postprocess.replicas or one_for_every(8, cores), 32, 2)
+    # Above our own limit, so that requests are refused by us and never buffered by Serve's proxy.
+    admitted = config.limits.queued_requests + 4096
+    ingress = stage(Ingress, config.ingress.replicas or Replicas(max=1), admitted, 128)
     return ingress.bind(
-        config, models, preprocess.bind(config, models), engines, postprocess.bind(models)
-    )
-
-
-def _stage(
-    stage: type, replicas: Replicas, most: int, target: int, gpus: float = 0
-) -> serve.Deployment:
-    """`most` is the requests that one replica holds at once; `target`, when to add a replica."""
-    return serve.deployment(
-        stage,
-        max_ongoing_requests=most,
-        ray_actor_options={"num_cpus": CPU_SHARE, "num_gpus": gpus},
-        max_constructor_retry_count=1,  # a model that cannot load will not load the next time
-        graceful_shutdown_wait_loop_s=0.25,
-        logging_config={"enable_access_log": False},
-        **scaling(replicas, target),
+        config,
+        models,
+        preprocess.bind(config, models),
+        engines,
+        postprocess.bind(config, models),
+        stage(Uploads, Replicas(max=1), 256, 256).bind(config.limits),
+        config.limits.pages_in_flight or (32 if any(gpus) else 4),
     )

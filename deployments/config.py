@@ -15,6 +15,7 @@ SET_ELSEWHERE = {
     "tokenizer": "tokenizer",
     "served_model_name": "name",
     "tensor_parallel_size": "tensor_parallel_size",
+    "trust_remote_code": "trust_remote_code",
 }
 
 
@@ -38,10 +39,12 @@ class ModelConfig(Strict):
     source: str = Field(min_length=1)
     revision: str | None = None
     tokenizer: str | None = None
-    name: str | None = Field(None, min_length=1)
+    name: str | None = Field(default=None, min_length=1)
     aliases: tuple[str, ...] = ()
     tensor_parallel_size: PositiveInt = 1
     replicas: Replicas = Replicas(max=1)
+    max_pixels: int | None = Field(default=None, ge=3136)
+    trust_remote_code: bool = False
     engine: dict[str, Any] = {}
 
     @model_validator(mode="after")
@@ -65,12 +68,24 @@ class StageConfig(Strict):
 class Limits(Strict):
     request_bytes: PositiveInt = 200 * 2**20
     image_pixels: PositiveInt = 210_000_000
+    pages: PositiveInt = 2000
     tasks: PositiveInt = 32
+    images: PositiveInt = 32
+    choices: PositiveInt = 16
+    json_depth: int = Field(default=64, ge=8, le=200)
+    json_values: PositiveInt = 1_000_000
+    seconds: PositiveInt = 600
+    decode_seconds: PositiveInt = 60
+    queued_requests: PositiveInt = 1024
+    queued_bytes: PositiveInt = 2 * 2**30
+    pages_in_flight: PositiveInt | None = None  # by default, to suit the device
+    upload_bytes: PositiveInt = 2**30
+    upload_hours: PositiveInt = 24
 
 
 class FetchConfig(Strict):
     allow: tuple[str, ...] = ()  # hosts and address ranges that need not be public
-    timeout_s: float = Field(30, gt=0)
+    timeout_s: float = Field(default=30, gt=0)
     redirects: NonNegativeInt = 5
 
 

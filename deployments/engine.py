@@ -1,58 +1,68 @@
-"""Engine: one vLLM AsyncLLM per replica.
-
-vLLM is imported inside the methods, because every stage imports this module and it takes seconds.
-"""
+"""Engine: one vLLM AsyncLLM per replica."""
 
 import asyncio
-import uuid
+from collections.abc import AsyncGenerator, Callable
 
 from deployments.catalog import Model
-from deployments.stage import Stage
+from deployments.stage import Stage, end_replica
 from processors.checkpoint import cannot_load
-from processors.messages import Answer, Generation, Prompt, Query, Token
+from processors.messages import Answer, Delta, Generation, Prompt
 from processors.results import Usage
 
 
 class Engine(Stage):
     async def __init__(self, model: Model, gpus: float) -> None:  # type: ignore[misc]
+        # Every stage imports this module, and vLLM takes seconds to import.
         from deployments.llm import start
+        from deployments.writer import Writer
 
         super().__init__()
-        self.model = model
-        self.vocabulary = model.family.vocabulary
         try:
             self.llm = start(model, gpus)
         except Exception as error:
             raise cannot_load(model.config.source, str(error)) from error
+        model.family.check()
+        self.writer = Writer(self.llm, model.family)
 
-    async def __call__(self, prompt: Prompt) -> Generation:
-        async with asyncio.TaskGroup() as group:
-            running = [group.create_task(self._answer(query)) for query in prompt.queries]
-        answers, counts = zip(*(task.result() for task in running), strict=True)
-        read = sum(len(query.tokenized.ids) for query in prompt.queries)
-        usage = Usage(prompt_tokens=read, completion_tokens=sum(counts))
-        return Generation(self.model.name, prompt.size, answers, usage)
-
-    async def _answer(self, query: Query) -> tuple[Answer, int]:
-        from vllm.sampling_params import RequestOutputKind, SamplingParams
-
-        from vlmserve_models.inputs import engine_input
-
-        params = SamplingParams(
-            **query.sampling, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
-        )
-        async for step in self.llm.generate(engine_input(query.tokenized), params, uuid.uuid4().hex):
-            (output,) = step.outputs
-        tokens = [
-            Token(id_, self.vocabulary[id_], output.logprobs[n][id_].logprob if output.logprobs else None)
-            for n, id_ in enumerate(output.token_ids)
-            if id_ not in self.vocabulary.hidden
+    async def __call__(
+        self, prompt: Prompt, send: Callable[[Delta], None] | None = None
+    ) -> Generation:
+        choices = [
+            (query, n) for query in prompt.queries for n in range(query.sampling.get("n", 1))
         ]
-        reason = "stop" if output.finish_reason == "stop" else "length"
-        return Answer(query.ask, tokens, reason), len(output.token_ids)
+        running = [asyncio.create_task(self.writer.answer(query, n, send)) for query, n in choices]
+        try:
+            answers: list[Answer] = await asyncio.gather(*running)
+        except BaseException:
+            for task in running:
+                task.cancel()
+            await self.check_health()
+            raise
+        usage = Usage(
+            prompt_tokens=sum(len(q.tokenized.ids) for q in prompt.queries if q.tokenized),
+            completion_tokens=sum(len(answer.ids) for answer in answers),
+        )
+        return Generation(prompt.frame, tuple(answers), usage)
+
+    async def stream(self, prompt: Prompt) -> AsyncGenerator[list[Delta] | Generation]:
+        """What is new, as often as the caller takes it, and at the end all of it."""
+        queue: asyncio.Queue[Delta | None] = asyncio.Queue()
+        generation = asyncio.create_task(self(prompt, queue.put_nowait))
+        generation.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while True:
+                items = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
+                if deltas := [item for item in items if item]:
+                    yield deltas
+                if items[-1] is None:
+                    break
+            yield await generation
+        finally:
+            generation.cancel()
 
     async def check_health(self) -> None:
-        await self.llm.check_health()
+        if self.llm.errored:
+            end_replica("vLLM's engine core died")
 
     def __del__(self) -> None:
         if hasattr(self, "llm"):

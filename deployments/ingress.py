@@ -23,9 +23,14 @@ class Ingress(Stage):
         preprocess: DeploymentHandle,
         engines: Mapping[str, DeploymentHandle],
         postprocess: DeploymentHandle,
+        uploads: DeploymentHandle,
+        pages_in_flight: int,
     ) -> None:
         super().__init__()
-        self.context = Context(config, Catalog(models), Pipeline(preprocess, engines, postprocess))
+        pipeline = Pipeline(
+            preprocess, engines, postprocess, config.limits.seconds, pages_in_flight
+        )
+        self.context = Context(config, Catalog(models), pipeline, uploads)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_api(self.context)

@@ -17,6 +17,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from deployments.catalog import Model
 from processors.errors import closest
+from processors.families.base import LONGEST_DEFAULT_CONTEXT
 from vlmserve_models.failures import root_cause
 
 
@@ -43,9 +44,9 @@ def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
         "revision": setup.checkpoint.revision,
         "tokenizer": setup.tokenizer.source,
         "tokenizer_revision": setup.tokenizer.revision,
+        "trust_remote_code": model.config.trust_remote_code,
         "tensor_parallel_size": ranks,
         "distributed_executor_backend": "uni" if ranks == 1 else "mp",
-        "max_model_len": model.family.context,
         "mm_processor_cache_gb": 0,  # pixels come from other processes, which cannot know of it
         **(_cpu_args() if current_platform.is_cpu() else _gpu_args(model, gpus)),
         **model.family.engine_args,
@@ -57,6 +58,11 @@ def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
             raise ValueError(f"`engine.{key}` is not one of vLLM's engine arguments.{hint}")
         merge = isinstance(value, dict) and isinstance(args.get(key), dict)
         args[key] = args[key] | value if merge else value
+    if not model.family.rendered_by_vllm:
+        args["max_model_len"] = model.family.context
+    elif "max_model_len" not in args:
+        longest = AsyncEngineArgs(**args).create_model_config().max_model_len
+        args["max_model_len"] = min(longest, LONGEST_DEFAULT_CONTEXT)
     return AsyncEngineArgs(**args)
 
 
@@ -72,7 +78,9 @@ def _cpu_args() -> dict[str, Any]:
 
 def _gpu_args(model: Model, gpus: float) -> dict[str, Any]:
     if not gpus:
-        raise ValueError("`device` is cpu, but vLLM's GPU build is installed. Install the cpu extra.")
+        raise ValueError(
+            "`device` is cpu, but vLLM's GPU build is installed. Install the cpu extra."
+        )
     no_bfloat16 = not current_platform.has_device_capability(80)
     return {
         "dtype": "float32" if no_bfloat16 and model.family.overflows_float16 else "auto",

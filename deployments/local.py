@@ -34,7 +34,9 @@ def check_serve_file(file: dict[str, Any]) -> None:
     except ValidationError as error:
         raise ServeError(f"Bad config: {explain(error)}") from None
     for key in _dropped(file, kept):
-        raise ServeError(f"Bad config: Ray Serve has no key `{key}`. Check its spelling and indent.")
+        raise ServeError(
+            f"Bad config: Ray Serve has no key `{key}`. Check its spelling and indent."
+        )
 
 
 def _dropped(given: Any, kept: Any, at: str = "") -> Iterator[str]:
@@ -58,16 +60,22 @@ def deploy(path: Path, report: Callable[[str, str], None]) -> None:
     ray.init(address="local", namespace="serve", include_dashboard=False)
     if uses_gpu(config):
         _check_cards(config, int(ray.cluster_resources().get("GPU", 0)))
-    scripts.run.main([str(path), "--non-blocking", "--app-dir", str(path.parent)], standalone_mode=False)
+    scripts.run.main(
+        [str(path), "--non-blocking", "--app-dir", str(path.parent)], standalone_mode=False
+    )
     while True:
         time.sleep(0.25)
         for app in serve.status().applications.values():
             if app.status == "RUNNING":
                 return
             if app.status == "DEPLOY_FAILED":
-                failed = [d.message for d in app.deployments.values() if d.status == "DEPLOY_FAILED"]
+                failed = [
+                    d.message for d in app.deployments.values() if d.status == "DEPLOY_FAILED"
+                ]
                 raise ServeError(_cause([*failed, app.message][0]))
-            loading = [names[n] for n, d in app.deployments.items() if n in names and d.status != "HEALTHY"]
+            loading = [
+                names[n] for n, d in app.deployments.items() if n in names and d.status != "HEALTHY"
+            ]
             report("status", f"Loading {', '.join(loading)}" if loading else "Starting the stages")
 
 

@@ -21,7 +21,9 @@ def uses_gpu(config: AppConfig) -> bool:
 def gpu_shares(models: Sequence[ModelConfig], cards: int) -> list[float]:
     """Each model's cards per replica. Single-card replicas share when there are too few."""
     single = sum(max(m.replicas.min, 1) for m in models if m.tensor_parallel_size == 1)
-    taken = sum(m.replicas.min * m.tensor_parallel_size for m in models if m.tensor_parallel_size > 1)
+    taken = sum(
+        m.replicas.min * m.tensor_parallel_size for m in models if m.tensor_parallel_size > 1
+    )
     per_card = math.ceil(single / (cards - taken)) if single and cards > taken else 1
     share = math.floor(100 / per_card) / 100
     return [share if m.tensor_parallel_size == 1 else m.tensor_parallel_size for m in models]

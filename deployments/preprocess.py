@@ -1,16 +1,28 @@
-"""Preprocess: a Job's file and tasks become uint8 pixels and prompt ids."""
+"""Preprocess: a Job's files and words become uint8 pixels and prompt ids."""
 
 import asyncio
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PIL import Image
 
 from deployments.catalog import Catalog, Model
 from deployments.config import AppConfig
+from deployments.decoders import Decoders
 from deployments.fetch import Fetcher
 from deployments.stage import Stage
-from processors import images
-from processors.messages import Job, Prompt, Query
-from processors.results import Size
+from processors import documents, images, placeholders
+from processors.decoding import readable
+from processors.errors import ServeError, over_limit
+from processors.families.base import Prompter, too_long
+from processors.messages import Chat, Frame, Job, Page, Pixels, Prompt, Query, Source, Tokenized
+
+Decode = Callable[[], tuple[Image.Image, Frame]]
+Tokens = tuple[Sequence[int], list[str], int]  # ids, their texts, and the context's length
+LONGEST_TOKEN = 128  # characters; text of more than this many per position cannot fit
 
 
 class Preprocess(Stage):
@@ -19,22 +31,130 @@ class Preprocess(Stage):
         self.limits = config.limits
         self.catalog = Catalog(models)
         self.fetcher = Fetcher(config.fetch, config.limits.request_bytes)
-        # Pillow releases the GIL. The bound is on memory: each thread holds a decoded image.
-        self.threads = ThreadPoolExecutor(2)
-        for model in models:
-            model.family.check()
+        self.decoders = Decoders(config.limits.decode_seconds)
+        self.prompters = {model.name: _prompter(model) for model in models}
 
-    async def __call__(self, job: Job) -> Prompt:
-        data = await self.fetcher.read(job.image, "image")
-        return await asyncio.wrap_future(self.threads.submit(self._prompt, job, data))
+    async def __call__(self, job: Job, suspect: bool = False) -> Prompt:
+        if job.chat:
+            return await self._chat(job, job.chat, suspect)
+        family, prompter = self.catalog[job.model].family, self.prompters[job.model]
+        decode = await self._decoder(job.images[0], "image", suspect)
 
-    def _prompt(self, job: Job, data: bytes) -> Prompt:
-        family = self.catalog[job.model].family
-        image = images.decode(data, self.limits.image_pixels)
-        size = Size(width=image.width, height=image.height)
-        pixels = family.preprocess(image)
-        queries = []
-        for ask in job.asks:
-            tokenized = family.build_prompt(family.instruction(ask, size), pixels)
-            queries.append(Query(ask, tokenized, family.sampling_for(tokenized, job.sampling)))
-        return Prompt(size, tuple(queries))
+        def prompt() -> Prompt:
+            image, frame = decode()
+            blank = any(ask.task.reads_page for ask in job.asks) and images.is_blank(image)
+            pixels, queries = family.preprocess(image), []
+            for ask in job.asks:
+                if blank and ask.task.reads_page:  # a model would invent text
+                    queries.append(Query(ask, None, {}))
+                    continue
+                chat = Chat.about_image(family.instruction(ask, frame.size))
+                tokenized = prompter.build_prompt(chat, [pixels])
+                sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
+                queries.append(Query(ask, tokenized, sampling))
+            return Prompt(replace(frame, plan=pixels.plan), tuple(queries))
+
+        return await self.decoders.run(prompt)
+
+    async def _chat(self, job: Job, chat: Chat, suspect: bool) -> Prompt:
+        family, prompter = self.catalog[job.model].family, self.prompters[job.model]
+        settled = placeholders.settle(chat, prompter.placeholders)
+        tokenized, frames = await self._tokenized(job, chat, suspect)
+        if tokenized.decoder_ids and not tokenized.images:
+            raise ServeError(f"{job.model} needs an image. Add an `image_url` part.")
+        frame = frames[0] if len(frames) == 1 else None
+        ask = family.recognise(settled.last_text) if frame else None
+        sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
+        return Prompt(frame, (Query(ask, tokenized, sampling),))
+
+    async def _tokenized(
+        self, job: Job, chat: Chat, suspect: bool
+    ) -> tuple[Tokenized, list[Frame]]:
+        family, prompter = self.catalog[job.model].family, self.prompters[job.model]
+        if job.images and not family.sees:
+            raise ServeError(f"{job.model} takes only text. Leave the images out.")
+        _check_length(
+            sum(len(p.get("text", "")) for m in chat.messages for p in m["content"]), prompter
+        )
+
+        def prepare(decode: Decode) -> tuple[Pixels, Frame]:
+            image, frame = decode()
+            pixels = family.preprocess_for_chat(image, chat.image_options)
+            return pixels, replace(frame, plan=pixels.plan)
+
+        prepared, area = [], 0
+        for source in job.images:
+            prepared.append(
+                await self.decoders.run(prepare, await self._decoder(source, "image_url", suspect))
+            )
+            if (area := area + prepared[-1][0].data.size // 3) > self.limits.image_pixels:
+                raise over_limit(
+                    "The images have too many pixels", "image_pixels", self.limits.image_pixels
+                )
+        pixels = [pixels for pixels, _ in prepared]
+        if pixels and not prompter.takes_typed_placeholders:
+            chat = placeholders.settle(chat, prompter.placeholders)
+        return await asyncio.to_thread(prompter.build_prompt, chat, pixels), [
+            f for _, f in prepared
+        ]
+
+    async def _decoder(self, source: Source, field: str, suspect: bool) -> Decode:
+        """Fetch a file, and return what decodes it."""
+        limit = self.limits.image_pixels
+        if isinstance(source, Page):
+            decode = partial(documents.page, await source.document, source.index, limit)
+        else:
+            decode = partial(documents.only_page, await self.fetcher.read(source, field), limit)
+        if suspect:
+            await self.decoders.trial(decode)
+        return decode
+
+    async def fetch(self, url: str, field: str) -> bytes:
+        return await self.fetcher.read(url, field)
+
+    async def count_pages(self, document: Any, suspect: bool) -> int:
+        count = partial(documents.page_count, document, 10 * self.limits.pages)
+        if suspect:
+            await self.decoders.trial(count)
+        return await self.decoders.run(count)
+
+    async def tokenize(self, model: str, text: str, add_special_tokens: bool) -> Tokens:
+        prompter = self.prompters[model]
+        _check_length(len(text), prompter)
+        return self._tokens(
+            model, await asyncio.to_thread(prompter.encode, text, add_special_tokens)
+        )
+
+    async def tokenize_chat(self, job: Job) -> Tokens:
+        assert job.chat
+        tokenized, _ = await self._tokenized(job, job.chat, suspect=False)
+        return self._tokens(job.model, tokenized.ids)
+
+    def _tokens(self, model: str, ids: Sequence[int]) -> Tokens:
+        vocabulary = self.catalog[model].family.vocabulary
+        return ids, [readable(vocabulary[id_]) for id_ in ids], self.prompters[model].context
+
+    async def detokenize(self, model: str, ids: Sequence[int]) -> str:
+        family = self.catalog[model].family
+        size = max(len(family.vocabulary.pieces), family.text_config.get("vocab_size", 0))
+        if max(ids, default=0) >= size:
+            raise ServeError(f"`tokens` has {max(ids)}, but {model}'s ids are 0 to {size - 1}.")
+        return family.vocabulary.decode(ids)
+
+    async def check_health(self) -> None:
+        self.decoders.check_health()
+
+
+def _prompter(model: Model) -> Prompter:
+    model.family.check()
+    if not model.family.rendered_by_vllm:
+        return model.family
+    os.environ["VLLM_TARGET_DEVICE"] = "cpu"  # this node may have no GPU, and needs none
+    from deployments.renderer import Renderer
+
+    return Renderer(model)
+
+
+def _check_length(characters: int, prompter: Prompter) -> None:
+    if characters > LONGEST_TOKEN * prompter.context:
+        raise too_long(f"over {characters // LONGEST_TOKEN}", prompter.context)

@@ -1,7 +1,9 @@
 """What every deployment does as it starts."""
 
+import logging
+import os
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray.serve._private import replica
@@ -10,6 +12,12 @@ from ray.serve._private import replica
 class Stage:
     def __init__(self) -> None:
         _listen_only_on_node_address()
+
+
+def end_replica(why: str) -> NoReturn:
+    """Serve stops routing to a dead replica at once, but to an unhealthy one only after a while."""
+    logging.getLogger("ray.serve").error("%s. This replica ends, and will be replaced.", why)
+    os._exit(1)
 
 
 @cache

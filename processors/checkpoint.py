@@ -16,7 +16,8 @@ MERGE_ADAPTER = (
     'python -c "import sys, peft, transformers as t; a = sys.argv[1]; '
     "b = peft.PeftConfig.from_pretrained(a).base_model_name_or_path; "
     "k = dict(trust_remote_code=True); p = t.AutoProcessor.from_pretrained(b, **k); "
-    "c = getattr(t, t.AutoConfig.from_pretrained(b, **k).architectures[0], t.AutoModelForCausalLM); "
+    "f = t.AutoConfig.from_pretrained(b, **k); "
+    "c = t.AutoModelForCausalLM if hasattr(f, 'auto_map') else t.AutoModelForImageTextToText; "
     "peft.PeftModel.from_pretrained(c.from_pretrained(b, **k), a).merge_and_unload()"
     ".save_pretrained('merged'); p.save_pretrained('merged')\""
 )
@@ -77,8 +78,9 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        if self.has("config.json"):
-            return self.json("config.json")
+        for name in ("config.json", "params.json"):  # the second is Mistral's format
+            if self.has(name):
+                return self.json(name)
         if self.has("adapter_config.json"):
             raise cannot_load(
                 self.source,
@@ -104,13 +106,19 @@ class Checkpoint:
         return str(saved["chat_template"])
 
     def tokenizer(self) -> Tokenizer:
-        if not self.has("tokenizer.json"):
+        if self.has("tokenizer.json"):
+            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        elif self.has("tokenizer.model") or self.has("merges.txt"):
+            from transformers import AutoTokenizer  # slow to import; converts the older formats
+
+            loaded = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+            tokenizer = loaded.backend_tokenizer
+        else:
             raise cannot_load(
                 self.source,
                 "it has no tokenizer.json. In the config, set this model's `tokenizer` to the "
                 "model that it was trained from, such as microsoft/Florence-2-base.",
             )
-        tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         # Training scripts save these with the file; they would cut or pad our prompts.
         tokenizer.no_truncation()
         tokenizer.no_padding()

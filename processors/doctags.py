@@ -69,7 +69,10 @@ def read(doctags: str, size: Size, cut: bool) -> tuple[list[Block], bool]:
         try:
             found = _element(tag, content, size)
         except (ValueError, IndexError):
-            found, understood = _element("text", re.sub(f"<({_CELLS}|nl)>", " ", content), size), False
+            found, understood = (
+                _element("text", re.sub(f"<({_CELLS}|nl)>", " ", content), size),
+                False,
+            )
         if tag == "list_item":
             found = [_list_item(block, number) for block in found]
             number += bool(number)
@@ -107,9 +110,9 @@ def _blocks(item: DocItem, content: str, size: Size) -> Iterator[Block]:
             yield Block("table", box, table, table)
     elif isinstance(item, PictureItem):
         yield Block("picture", box, "", PICTURE)
-        if item.meta and item.meta.tabular_chart:
-            if table := _table(item.meta.tabular_chart.chart_data, content):
-                yield Block("table", box, table, table)
+        chart = item.meta and item.meta.tabular_chart
+        if chart and (table := _table(chart.chart_data, content)):
+            yield Block("table", box, table, table)
     elif isinstance(item, KeyValueItem):
         for cell in item.graph.cells:
             box = _box(cell.prov.bbox.as_tuple(), size) if cell.prov else None
@@ -124,11 +127,11 @@ def _markdown(item: TextItem, text: str) -> str:
     if isinstance(item, CodeItem):
         known = item.code_language != CodeLanguageLabel.UNKNOWN
         return markdown.code_block(text, item.code_language.value.lower() if known else "")
-    if item.label == "formula":
+    if item.label.value == "formula":
         return markdown.formula_block(text)
     if isinstance(item, SectionHeaderItem):
         return markdown.heading(markdown.from_plain(text), item.level + 1)
-    if item.label == "title":
+    if item.label.value == "title":
         return markdown.heading(markdown.from_plain(text), 1)
     mark = {"checkbox_selected": "- [x] ", "checkbox_unselected": "- [ ] "}.get(item.label, "")
     return mark + markdown.from_plain(text)

@@ -1,9 +1,8 @@
 """The one error type."""
 
 import difflib
-from collections.abc import Iterable
-
-from pydantic import ValidationError
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 
 class ServeError(Exception):
@@ -17,6 +16,15 @@ class ServeError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def internal_error() -> ServeError:
+    return ServeError("Internal error. The server's log has the cause.", 500, "internal_error")
+
+
+def unavailable(message: str) -> ServeError:
+    """A passing fault: the same request may well succeed later."""
+    return ServeError(f"{message} Try again.", 503, "unavailable")
 
 
 def over_limit(what: str, limit: str, value: int) -> ServeError:
@@ -42,7 +50,11 @@ def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
     return f"Unknown {kind} {quote(word)}.{hint} Use one of: {', '.join(names)}."
 
 
-def explain(error: ValidationError) -> str:
+class Invalid(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def explain(error: Invalid) -> str:
     """Pydantic's complaints by field, without the values, which can be whole images."""
     lines = []
     for problem in error.errors()[:5]:

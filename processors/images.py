@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from processors.errors import ServeError, over_limit
 from processors.messages import Pixels
+from processors.results import Box
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `upright` applies the configured limit instead
@@ -33,26 +34,19 @@ def unreadable(message: str) -> ServeError:
 
 
 @contextmanager
-def opened(file: io.BufferedIOBase) -> Iterator[Image.Image]:
+def opened(file: io.IOBase) -> Iterator[Image.Image]:
     """Open an image, and blame the file for whatever its decoder raises."""
     try:
-        yield Image.open(file, formats=FORMATS)
+        yield Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
     except ServeError:
         raise
     except UnidentifiedImageError:
         raise unreadable(
-            "The file is not an image that can be read, or its header is damaged. "
-            "Send JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC."
+            "The file is of no format that can be read, or its header is damaged. "
+            "Send JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC or PDF."
         ) from None
     except Exception as error:
         raise unreadable(f"The image is damaged ({error}). Save or send it again.") from error
-
-
-def decode(data: bytes, max_pixels: int) -> Image.Image:
-    with opened(io.BytesIO(data)) as image:
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
-            raise ServeError("The file has several pages. Send one page at a time.")
-        return upright(image, max_pixels)
 
 
 def upright(image: Image.Image, max_pixels: int) -> Image.Image:
@@ -107,6 +101,21 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if (clear := image.info.get("transparency")) is not None:
         levels[values == clear] = 255
     return Image.fromarray(levels)
+
+
+def is_blank(image: Image.Image) -> bool:
+    """Whether there is no mark on the page, a scanner's grain aside."""
+    smooth = image.reduce(max(1, min(image.size) // 400))
+    return all(high - low <= 16 for low, high in smooth.getextrema())  # type: ignore[misc]
+
+
+def crop(image: Image.Image, box: Box) -> bytes:
+    x1, y1 = min(int(box[0]), image.width - 1), min(int(box[1]), image.height - 1)
+    corners = x1, y1, max(round(box[2]), x1 + 1), max(round(box[3]), y1 + 1)
+    picture, file = image.crop(corners), io.BytesIO()
+    picture.thumbnail((65_500, 65_500))  # JPEG's own limit
+    picture.save(file, "JPEG", quality=90)
+    return file.getvalue()
 
 
 def shrink(image: Image.Image, size: tuple[int, int], how: Image.Resampling) -> Image.Image:

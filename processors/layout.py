@@ -14,6 +14,8 @@ class Block:
     box: Box | None  # a model sometimes gives text without a place
     text: str  # HTML for a table, LaTeX for a formula
     markdown: str
+    words: Sequence[tuple[str, float]] = ()  # each with the model's confidence, if asked for
+    crop: bytes | None = None  # a picture as JPEG, if asked for
 
 
 def scaled_box(corners: Sequence[float], frame: tuple[float, float], size: Size) -> Box:

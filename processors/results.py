@@ -22,11 +22,13 @@ class Region(BaseModel, frozen=True):
 
     label: str
     box: Box = Field(description="x1, y1, x2, y2")
-    score: float | None = Field(None, exclude_if=absent, description="From 0 to 1")
+    score: float | None = Field(default=None, exclude_if=absent, description="From 0 to 1")
     polygons: list[list[float]] | None = Field(
-        None, exclude_if=absent, description="Rings of flat x, y, for masks and quads"
+        default=None, exclude_if=absent, description="Rings of flat x, y, for masks and quads"
     )
-    text: str | None = Field(None, exclude_if=absent, description="A layout block's content")
+    text: str | None = Field(
+        default=None, exclude_if=absent, description="A layout block's content"
+    )
 
 
 class Result(BaseModel, frozen=True):

@@ -6,7 +6,9 @@ from hypothesis import settings
 
 from tests.support import DATA
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
 settings.load_profile("seeded")
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
@@ -22,6 +24,14 @@ def data():
     if DATA is None:
         pytest.skip("VLMSERVE_TEST_DATA does not name the folder of outside test files")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def dots(tmp_path_factory):
+    """A generated dots.ocr that has learned a few answers."""
+    from tests.support import dots
+
+    return dots.save(tmp_path_factory.mktemp("dots"))
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,8 @@ def bundled() -> dict[str, Any]:
 
 def compose(config: str | None, models: Sequence[str], port: int | None) -> dict[str, Any]:
     """A file or a bundled config, with `models` in place of its own if any are given."""
-    file = load(config) if config else {"applications": [{"import_path": BUILDER, "args": {}}]}
+    empty = {"applications": [{"name": "vlmserve", "import_path": BUILDER, "args": {}}]}
+    file: dict[str, Any] = load(config) if config else empty
     if models:
         args_of(file)["models"] = [{"source": source} for source in models]
     # Serve's own default would listen on every address.

@@ -74,9 +74,11 @@ def running(
         # Not under TMPDIR, which can be too long for the paths of Ray's sockets.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vlm", dir="/tmp")))
         path = folder / "serve.json"
-        path.write_text(json.dumps(file | {"http_options": file["http_options"] | {"port": port}}, default=str))
+        path.write_text(
+            json.dumps(file | {"http_options": file["http_options"] | {"port": port}}, default=str)
+        )
         read_end, write_end = os.pipe()
-        events = stack.enter_context(open(read_end))
+        events = stack.enter_context(os.fdopen(read_end))
         log = sys.stderr if verbose else subprocess.DEVNULL
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "deployments.local", str(path), str(write_end)],
@@ -101,7 +103,9 @@ def _free_port(host: str, port: int) -> int:
         with socket.create_server((host, port), family=family) as probe:
             return int(probe.getsockname()[1])
     except (OSError, OverflowError, TypeError) as error:
-        raise ServeError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from None
+        raise ServeError(
+            f"Cannot listen on {host}:{port} ({error}). Choose another --port."
+        ) from None
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -6,6 +6,7 @@ MODELS = {
     "Florence2ForConditionalGeneration": "florence2.model:Florence2",
     # Names of our own, chosen by `hf_overrides`, so that stock vLLM stays stock.
     "VlmserveIdefics3": "idefics3:Idefics3FromPages",
+    "VlmserveDotsOCR": "dots_ocr:DotsFromPages",
 }
 
 
@@ -17,6 +18,7 @@ def register() -> None:
     from vlmserve_models.florence2.config import AnyFlorence2Config
 
     _CONFIG_REGISTRY["florence2"] = AnyFlorence2Config
+    _CONFIG_REGISTRY["dots_ocr"] = "DotsOCRConfig"  # vLLM has it, but would run remote code
     for architecture, location in MODELS.items():
         ModelRegistry.register_model(architecture, f"{__name__}.{location}")
     record_failures()

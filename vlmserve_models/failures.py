@@ -34,9 +34,8 @@ def record_failures() -> None:
 
         def note(record: logging.LogRecord) -> bool:
             error = record.exc_info and record.exc_info[1]
-            if error and record.levelno >= logging.ERROR and path.exists():
-                if not path.stat().st_size:
-                    path.write_text(str(error) or repr(error))
+            if error and record.levelno >= logging.ERROR and path.exists() and not path.read_text():
+                path.write_text(str(error) or repr(error))
             return True
 
         # Filters on these loggers outlive vLLM's reconfiguring of its handlers.

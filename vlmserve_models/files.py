@@ -11,4 +11,5 @@ def setup_of(config: ModelConfig) -> Setup:
         Checkpoint(config.model, config.revision),
         Checkpoint(config.tokenizer, config.tokenizer_revision),
         config.max_model_len,
+        getattr(config.hf_config, "max_pixels", None),
     )

@@ -19,6 +19,7 @@ from vllm.multimodal.inputs import (
     MultiModalKwargsItems,
     PlaceholderRange,
 )
+from vllm.utils.jsontree import json_map_leaves
 
 from processors.messages import Pixels, Tokenized
 
@@ -26,7 +27,16 @@ from processors.messages import Pixels, Tokenized
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
-def engine_input(prompt: Tokenized) -> EngineInput:
+def engine_input(prompt: Tokenized, dtype: torch.dtype) -> EngineInput:
+    if prompt.rendered:
+        # The renderer ran on another device, which may have chosen another dtype.
+        for item in prompt.rendered["mm_kwargs"]["image"]:
+            for field in item.values():
+                field.data = json_map_leaves(
+                    lambda x: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x,
+                    field.data,
+                )
+        return prompt.rendered
     if not prompt.images:
         return tokens_input(list(prompt.ids))
     if prompt.decoder_ids is None:

@@ -28,8 +28,7 @@ class Normalize(nn.Module):
 def lanczos(image: Tensor, width: int, height: int) -> Tensor:
     """Resize a uint8 image, channels first, as transformers' processors do."""
     if image.device.type == "cpu":
-        resized: Tensor = vision.resize(image, [height, width], InterpolationMode.LANCZOS)
-        return resized
+        return vision.resize(image, [height, width], InterpolationMode.LANCZOS)
     return lanczos_by_products(image, width, height)  # torch has no Lanczos kernel for GPUs
 
 

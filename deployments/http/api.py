@@ -1,10 +1,13 @@
 """The FastAPI application."""
 
+import os
 from importlib import metadata
 
 from fastapi import FastAPI
 
-from deployments.http import errors, status, tasks
+from deployments.http import chat, errors, files, ocr, status, tasks, tokens
+from deployments.http.access import Access
+from deployments.http.admission import Admission
 from deployments.http.context import Context
 
 
@@ -18,6 +21,8 @@ def create_api(context: Context) -> FastAPI:
     )
     api.state.context = context
     errors.install(api)
-    for routes in (tasks, status):
+    api.add_middleware(Admission, limits=context.config.limits)
+    api.add_middleware(Access, key=os.environ.get("VLMSERVE_API_KEY"))
+    for routes in (tasks, ocr, files, chat, tokens, status):
         api.include_router(routes.router)
     return api

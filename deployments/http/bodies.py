@@ -1,6 +1,5 @@
 """Request bodies: a multipart form, or else JSON whatever the Content-Type says."""
 
-from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from deployments.config import Limits
 from deployments.http.context import context_of
 from processors.errors import ServeError, explain, over_limit
 
@@ -18,13 +18,11 @@ JSON_FIELDS = ("tasks", "region")  # a form carries these as JSON
 
 
 async def read(request: Request, schema: type[Body]) -> Body:
+    limits = context_of(request).config.limits
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        fields = await _form(request)
+        fields = await _form(request, limits)
     else:
-        try:
-            fields = from_json(b"".join([chunk async for chunk in _chunks(request)]))
-        except ValueError as error:
-            raise ServeError(f"The body is not JSON: {error}. Send JSON or a form.") from None
+        fields = _json(await request.body(), limits)
     if not isinstance(fields, dict):
         raise ServeError("The body must be a JSON object.")
     try:
@@ -41,34 +39,51 @@ def documented(schema: type[BaseModel], *media: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _chunks(request: Request) -> AsyncGenerator[bytes]:
-    limit = context_of(request).config.limits.request_bytes
-    too_large = over_limit("The request has too many bytes", "request_bytes", limit)
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    count = 0
-    async for chunk in request.stream():
-        count += len(chunk)
-        if count > limit:
-            raise too_large
-        yield chunk
-
-
-async def _form(request: Request) -> dict[str, Any]:
-    limit = context_of(request).config.limits.request_bytes
+def _json(data: bytes | str, limits: Limits) -> Any:
+    """Measured before it is parsed: a byte of JSON can become fifty of Python objects."""
+    raw = data.encode() if isinstance(data, str) else data
+    if sum(map(raw.count, (b",", b"[", b"{"))) > limits.json_values:
+        raise over_limit("The JSON has too many values", "json_values", limits.json_values)
+    too_deep = over_limit("The JSON is nested too deeply", "json_depth", limits.json_depth)
     try:
-        form = await MultiPartParser(request.headers, _chunks(request), max_part_size=limit).parse()
+        level = [value := from_json(raw, allow_inf_nan=False)]
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise too_deep from None
+        raise ServeError(f"The body is not JSON: {error}. Send JSON or a form.") from None
+    for _ in range(limits.json_depth + 1):
+        nests = (item for item in level if isinstance(item, dict | list))
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+        if not level:
+            return value
+    raise too_deep
+
+
+async def _form(request: Request, limits: Limits) -> dict[str, Any]:
+    parser = MultiPartParser(
+        request.headers,
+        request.stream(),
+        max_files=4,
+        max_fields=64,
+        max_part_size=limits.request_bytes,
+    )
+    try:
+        form = await parser.parse()
     except (MultiPartException, ValueError) as error:
         raise ServeError(f"The form is malformed: {error}") from None
     fields: dict[str, Any] = {}
     try:
         for name, value in form.multi_items():
             if name in fields:
-                raise ServeError(f"The form repeats `{name}`. Send one file, and a list as `tasks`.")
+                raise ServeError(
+                    f"The form repeats `{name}`. Send one file, and a list as `tasks`."
+                )
             fields[name] = value if isinstance(value, str) else await value.read()
+            if name == "file" and not isinstance(value, str):
+                fields["filename"] = value.filename
             if name in JSON_FIELDS:
-                with suppress(ValueError):  # the schema then says what the field should be
-                    fields[name] = from_json(fields[name])
+                with suppress(ServeError):  # the schema then says what the field should be
+                    fields[name] = _json(fields[name], limits)
     finally:
         await form.close()
     return fields

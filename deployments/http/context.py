@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from fastapi import Request
+from ray.serve.handle import DeploymentHandle
 
 from deployments.catalog import Catalog
 from deployments.config import AppConfig
-from deployments.pipeline import Pipeline
+from deployments.pipeline import Pipeline, call
+from deployments.uploads import SIGNED_LINK
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,15 @@ class Context:
     config: AppConfig
     catalog: Catalog
     pipeline: Pipeline
+    uploads: DeploymentHandle
+
+    async def source(self, given: bytes | str) -> bytes | str:
+        """A caller's file or URL. A link to one of our own uploads is never fetched."""
+        link = isinstance(given, str) and SIGNED_LINK.fullmatch(given)
+        if not link:
+            return given
+        data: bytes = await call(self.uploads.read_signed, *link.groups())
+        return data
 
 
 def context_of(request: Request) -> Context:

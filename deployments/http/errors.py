@@ -1,11 +1,21 @@
 """Errors as HTTP replies."""
 
-from fastapi import FastAPI, Request
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from processors.errors import ServeError
+from processors.errors import ServeError, explain, internal_error
+
+MISTRAL = ("/v1/ocr", "/v1/files")
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "5"},
+}
 
 
 class ErrorDetail(BaseModel):
@@ -22,20 +32,31 @@ class ErrorReply(BaseModel):
 
 
 def install(api: FastAPI) -> None:
-    for kind in (ServeError, HTTPException, Exception):
-        api.add_exception_handler(kind, _reply)
+    for kind in (ServeError, HTTPException, RequestValidationError, Exception):
+        api.add_exception_handler(kind, lambda request, error: reply(request.url.path, error))
 
 
-def as_serve_error(error: Exception) -> ServeError:
+def body(path: str, raised: Exception) -> dict[str, Any]:
+    """An error in the shape of the protocol that the path belongs to."""
+    error = _as_serve_error(raised)
+    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    # A message may quote a caller's text, and that may hold half of a surrogate pair.
+    message = error.message.encode(errors="replace").decode()
+    detail = ErrorDetail(message=message, type=kind, code=error.code).model_dump()
+    return {"object": "error", **detail} if path.startswith(MISTRAL) else {"error": detail}
+
+
+def reply(path: str, raised: Exception) -> JSONResponse:
+    status = _as_serve_error(raised).status
+    headers = getattr(raised, "headers", None) or HEADERS.get(status)
+    return JSONResponse(body(path, raised), status, headers)
+
+
+def _as_serve_error(error: Exception) -> ServeError:
     if isinstance(error, ServeError):
         return error
     if isinstance(error, HTTPException):
         return ServeError(f"{error.detail}. GET /docs lists the routes.", error.status_code)
-    return ServeError("Internal error. The server's log has the cause.", 500, "internal_error")
-
-
-def _reply(request: Request, raised: Exception) -> JSONResponse:
-    error = as_serve_error(raised)
-    kind = "invalid_request_error" if error.status < 500 else "server_error"
-    body = ErrorReply(error=ErrorDetail(message=error.message, type=kind, code=error.code))
-    return JSONResponse(body.model_dump(), error.status, getattr(raised, "headers", None))
+    if isinstance(error, RequestValidationError):
+        return ServeError(explain(error))
+    return internal_error()

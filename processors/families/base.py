@@ -5,16 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from PIL import Image
 from tokenizers import Tokenizer
 
+from processors import loops
 from processors.checkpoint import Checkpoint
 from processors.decoding import Vocabulary
 from processors.errors import ServeError, quote, unknown
 from processors.layout import Block
-from processors.messages import Answer, Ask, Pixels, Sampling, Task, Tokenized
+from processors.messages import Answer, Ask, Chat, Frame, Pixels, Sampling, Task, Tokenized
 from processors.results import Box, Region, Size
 
 FOUR_LOCATIONS = re.compile(r"<loc_(\d{1,4})>" * 4)
@@ -28,6 +29,7 @@ class Setup:
     checkpoint: Checkpoint
     tokenizer: Checkpoint
     context: int | None = None  # the config's own max_model_len
+    max_pixels: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,34 @@ class Reading:
     understood: bool = True
 
 
+class Prompter(Protocol):
+    """Makes a model's prompts: its family does, or else vLLM's renderer."""
+
+    placeholders: str  # a pattern: what callers type for an image
+    takes_typed_placeholders: bool  # as they stand; else they become image parts first
+
+    @property
+    def context(self) -> int: ...
+
+    def build_prompt(self, chat: Chat, images: Sequence[Pixels]) -> Tokenized: ...
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]: ...
+
+
 class Family(ABC):
     """Cheap to build: files are read when a stage first needs them."""
 
     name: ClassVar[str]
     tasks: ClassVar[tuple[Task, ...]] = ()
-    sampling: ClassVar[Sampling] = {"temperature": 0}
-    engine_args: ClassVar[Mapping[str, Any]] = {}
     last_location: ClassVar[int | None] = None  # the highest N in the model's <loc_N>
     overflows_float16: ClassVar[bool] = False
+    rendered_by_vllm: ClassVar[bool] = False
+    stop_ids: ClassVar[tuple[int, ...]] = ()  # end tokens that vLLM would not find by itself
+    placeholders = "<image>"
+    takes_typed_placeholders = False
+    # Patterns: how an answer gives a place, and what in it is not text.
+    coordinates: ClassVar[bytes] = rb"(?:<loc_\d+>)+"
+    markup: ClassVar[bytes] = rb"</?\w+>"
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -61,15 +82,38 @@ class Family(ABC):
     @abstractmethod
     def preprocess(self, image: Image.Image) -> Pixels: ...
 
-    @abstractmethod
-    def build_prompt(self, instruction: str, pixels: Pixels) -> Tokenized: ...
+    def preprocess_for_chat(self, image: Image.Image, options: Mapping[str, int]) -> Pixels:
+        if options:
+            raise ServeError("This model takes no `mm_processor_kwargs`. Leave them out.")
+        return self.preprocess(image)
 
-    @abstractmethod
-    def postprocess(self, answer: Answer, size: Size) -> Reading: ...
+    def build_prompt(self, chat: Chat, images: Sequence[Pixels]) -> Tokenized:
+        """Needed unless the family is rendered by vLLM."""
+        raise NotImplementedError
 
-    @abstractmethod
+    def postprocess(self, ask: Ask, answer: Answer, frame: Frame) -> Reading:
+        """Needed if the family has tasks."""
+        raise NotImplementedError
+
     def write_region(self, region: Box, size: Size) -> str:
-        """A region in pixels, as the model's prompts spell it."""
+        """A region in pixels, as the model's prompts spell it. Needed if a task takes one."""
+        raise NotImplementedError
+
+    def recognise(self, text: str) -> Ask | None:
+        """The task that a chat message asks for, so that its answer can be parsed."""
+        return self.known_prompt(text)
+
+    def known_prompt(self, text: str) -> Ask | None:
+        for task in self.tasks:
+            before, takes_input, after = task.prompt.strip().partition("{}")
+            around = takes_input and before and text.startswith(before) and text.endswith(after)
+            if around or (text and text == before):
+                return Ask(task, task.token or task.name, text[len(before) :].removesuffix(after))
+        return None
+
+    def loop_start(self, ask: Ask, text: bytes, ended: bool) -> int | None:
+        """Where the answer begins to repeat itself without end, if it does."""
+        return loops.find(text, self.coordinates, drifting=ask.task.reads_page, ended=ended)
 
     def check(self) -> None:
         """Read the files now, so that a broken one stops the start and not a request."""
@@ -98,13 +142,16 @@ class Family(ABC):
             if region:
                 raise ServeError(
                     f"{quote(name)} is not a listed task, so write its region into `text`, "
-                    "as four <loc_N> tokens."
+                    "as four <loc_N> tokens.",
+                    code="bad_task",
                 )
             return ask
         task, inline = found
         name = name.removesuffix(inline)
         if inline.strip() and text:
-            raise ServeError(f"{name} has input both in `task` and in `text`. Give it once.")
+            raise ServeError(
+                f"{name} has input both in `task` and in `text`. Give it once.", code="bad_task"
+            )
         text = (text or inline).strip()
         if task.takes == "region" and text and not region:
             return Ask(task, name, self._locations(name, text))
@@ -117,17 +164,34 @@ class Family(ABC):
         given = self.write_region(_inside(ask.region, size), size) if ask.region else ask.text
         return ask.task.prompt.replace("{}", given)
 
-    def sampling_for(self, tokenized: Tokenized, requested: Sampling) -> Sampling:
+    def sampling_for(self, tokenized: Tokenized, context: int, requested: Sampling) -> Sampling:
         """The caller's sampling over the family's, within the room left in the context."""
         used = len(tokenized.decoder_ids or tokenized.ids)
-        room = self.context - used
-        if room < 1:
-            raise too_long(used, self.context)
-        sampling = {**self.sampling, **requested}
-        sampling["max_tokens"] = min(room, sampling.get("max_tokens", room))
-        # vLLM asks the tokenizer for the end token, and Microsoft's names none.
-        sampling["stop_token_ids"] = self.ids_of("eos_token_id")
+        if used >= context:
+            raise too_long(used, context)
+        defaults = dict(self.default_sampling)
+        if not requested.get("ignore_eos"):
+            defaults["stop_token_ids"] = list(self.stop_ids)
+        sampling = defaults | dict(requested)
+        for both in defaults.keys() & requested.keys() & {"bad_words", "stop_token_ids"}:
+            sampling[both] = [*defaults[both], *requested[both]]
+        sampling["max_tokens"] = min(context - used, sampling.get("max_tokens", context))
         return sampling
+
+    @property
+    def default_sampling(self) -> Sampling:
+        return {"temperature": 0}
+
+    @property
+    def sees(self) -> bool:
+        return True
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    @property
+    def engine_args(self) -> Mapping[str, Any]:
+        return {}
 
     @cached_property
     def text_config(self) -> dict[str, Any]:
@@ -143,18 +207,16 @@ class Family(ABC):
         return self.setup.tokenizer.tokenizer()
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
-        hidden = {*self.ids_of("bos_token_id"), *self.ids_of("eos_token_id")}
-        return Vocabulary.of(self.tokenizer, hidden)
-
-    @cached_property
     def generation_config(self) -> dict[str, Any]:
         return self.checkpoint.json("generation_config.json")
 
-    def ids_of(self, key: str) -> list[int]:
-        """The start or end tokens, which a config gives as one id or as several."""
-        found = (config.get(key) for config in (self.text_config, self.generation_config))
-        return sorted({id_ for ids in found for id_ in ([ids] if isinstance(ids, int) else ids or ())})
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        hidden = set(self.stop_ids)
+        for config in (self.text_config, self.generation_config):
+            for ids in (config.get("bos_token_id"), config.get("eos_token_id")):
+                hidden.update([ids] if isinstance(ids, int) else ids or ())
+        return Vocabulary.of(self.tokenizer, hidden)
 
     def _locations(self, name: str, text: str) -> str:
         tokens = "".join(text.split())
@@ -165,17 +227,20 @@ class Family(ABC):
         spelled = f", or `text` as four such <loc_N>, N up to {self.last_location}"
         raise ServeError(
             f"{quote(text)} is not a region. {name} needs `region` as [x1, y1, x2, y2] in pixels, "
-            f"top left corner first{spelled if self.last_location else ''}."
+            f"top left corner first{spelled if self.last_location else ''}.",
+            code="bad_task",
         )
 
     def _wrong_input(self, name: str, task: Task, given: list[str]) -> ServeError:
         extra = next((kind for kind in given if kind != task.takes), None)
         if extra is None:
             example = "[x1, y1, x2, y2], in pixels" if task.takes == "region" else '"a red car"'
-            return ServeError(f"{name} needs `{task.takes}`, such as {example}.")
+            return ServeError(f"{name} needs `{task.takes}`, such as {example}.", code="bad_task")
         others = ", ".join(other.name for other in self.tasks if other.takes == extra)
         instead = f", or use one of: {others}" if others else ""
-        return ServeError(f"{name} takes no `{extra}` here. Leave it out{instead}.")
+        return ServeError(
+            f"{name} takes no `{extra}` here. Leave it out{instead}.", code="bad_task"
+        )
 
 
 def write_locations(bins: Sequence[int]) -> str:
@@ -183,11 +248,15 @@ def write_locations(bins: Sequence[int]) -> str:
 
 
 def unknown_task(name: str, tasks: Sequence[Task]) -> ServeError:
+    if not tasks:
+        return ServeError(
+            "This model has no tasks. Call /v1/chat/completions.", code="unknown_task"
+        )
     names = [task.name for task in tasks] + [task.token for task in tasks if task.token]
     return ServeError(unknown("task", name, names), code="unknown_task")
 
 
-def too_long(used: int, limit: int) -> ServeError:
+def too_long(used: int | str, limit: int) -> ServeError:
     return ServeError(
         f"The prompt is {used} tokens long, images included, and the model's context holds "
         f"{limit}. Send less text or fewer images.",

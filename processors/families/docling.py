@@ -1,17 +1,18 @@
 """granite-docling: pages in, DocTags out."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 
 from PIL import Image
 
 from processors import tables
 from processors.decoding import text_of
-from processors.families.base import Reading, Setup, write_locations
+from processors.families.base import FOUR_LOCATIONS, Reading, Setup, write_locations
 from processors.families.templated import Templated
 from processors.images import shrink, to_pixels
-from processors.layout import markdown_of, regions_of
-from processors.messages import Answer, Pixels, Task
+from processors.layout import markdown_of, regions_of, scaled_box
+from processors.messages import Answer, Ask, Frame, Pixels, Task
 from processors.results import Box, Size
 
 GRID = 500
@@ -29,7 +30,6 @@ class Docling(Templated):
         Task("formula", "Convert formula to LaTeX.", "text"),
         Task("code", "Convert code to text.", "text"),
     )
-    engine_args = {"hf_overrides": {"architectures": ["VlmserveIdefics3"]}}
     last_location = GRID
     overflows_float16 = True
     placeholder = image_token = "<image>"
@@ -41,6 +41,10 @@ class Docling(Templated):
             setup.checkpoint.config.get("model_type") == "idefics3"
             and setup.tokenizer.tokenizer().token_to_id("<doctag>") is not None
         )
+
+    @property
+    def engine_args(self) -> Mapping[str, object]:
+        return {"hf_overrides": {"architectures": ["VlmserveIdefics3"]}}
 
     @cached_property
     def tile(self) -> int:
@@ -73,21 +77,26 @@ class Docling(Templated):
         sides = (size.width, size.height) * 2
         return write_locations([round(at * GRID / n) for at, n in zip(region, sides, strict=True)])
 
-    def postprocess(self, answer: Answer, size: Size) -> Reading:
+    def postprocess(self, ask: Ask, answer: Answer, frame: Frame) -> Reading:
         # docling-core takes a second to import, and only Postprocess needs it.
         from processors import doctags
 
-        output = answer.ask.task.output
-        blocks, understood = doctags.read(
-            text_of(answer.tokens), size, cut=answer.finish_reason != "stop"
-        )
+        blocks, understood = doctags.read(text_of(answer.tokens), frame.size, answer.cut)
+        if asked := FOUR_LOCATIONS.search(self.instruction(ask, frame.size)):
+            # After the region's own text, the model often goes on with the rest of the page.
+            region = scaled_box(list(map(int, asked.groups())), (GRID, GRID), frame.size)
+            blocks = [block for block in blocks if not block.box or _centred_in(region, block.box)]
         regions = regions_of(blocks)
-        if output == "text":
+        if ask.task.output == "text":
             texts = (tables.plain_text(b.text) if b.label == "table" else b.text for b in blocks)
             return Reading("\n".join(filter(None, texts)), understood=understood)
-        if output == "page" and blocks and not regions:
+        if ask.task.output == "page" and blocks and not regions:
             understood = False
         return Reading(markdown_of(blocks), regions, blocks, understood)
+
+
+def _centred_in(region: Box, box: Box) -> bool:
+    return all(region[n] <= (box[n] + box[n + 2]) / 2 <= region[n + 2] for n in (0, 1))
 
 
 def _fit(size: tuple[int, int], longest: int, multiple: int) -> tuple[int, int]:

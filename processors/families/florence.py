@@ -1,49 +1,23 @@
 """Florence-2: its tasks, tokens and prompts."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from PIL import Image
 from tokenizers import Tokenizer
 
-from processors import locations
+from processors import locations, markdown
 from processors.decoding import text_of
 from processors.errors import ServeError, closest, quote
 from processors.families.base import Family, Reading, Setup, too_long, write_locations
+from processors.florence_tasks import FREE_TEXT, TASKS
 from processors.images import to_pixels
-from processors.messages import Answer, Ask, Pixels, Task, Tokenized
-from processors.results import Box, Region, Result, Size
+from processors.layout import Block
+from processors.messages import Answer, Ask, Chat, Frame, Pixels, Sampling, Tokenized
+from processors.results import Box, Size
 
-# fmt: off
-TASKS = (
-    Task("caption", "What does the image describe?", "text", None, "<CAPTION>"),
-    Task("detailed_caption", "Describe in detail what is shown in the image.",
-         "text", None, "<DETAILED_CAPTION>"),
-    Task("more_detailed_caption", "Describe with a paragraph what is shown in the image.",
-         "text", None, "<MORE_DETAILED_CAPTION>"),
-    Task("ocr", "What is the text in the image?", "text", None, "<OCR>"),
-    Task("ocr_lines", "What is the text in the image, with regions?",
-         "quads", None, "<OCR_WITH_REGION>"),
-    Task("detect", "Locate the objects with category name in the image.", "boxes", None, "<OD>"),
-    Task("dense_caption", "Locate the objects in the image, with their descriptions.",
-         "boxes", None, "<DENSE_REGION_CAPTION>"),
-    Task("propose", "Locate the region proposals in the image.",
-         "proposals", None, "<REGION_PROPOSAL>"),
-    Task("ground", "Locate the phrases in the caption: {}",
-         "boxes", "text", "<CAPTION_TO_PHRASE_GROUNDING>"),
-    Task("find", "Locate {} in the image.", "shapes", "text", "<OPEN_VOCABULARY_DETECTION>"),
-    Task("segment", "Locate {} in the image with mask",
-         "masks", "text", "<REFERRING_EXPRESSION_SEGMENTATION>"),
-    Task("segment_region", "What is the polygon mask of region {}",
-         "masks", "region", "<REGION_TO_SEGMENTATION>"),
-    Task("classify_region", "What is the region {}?", "text", "region", "<REGION_TO_CATEGORY>"),
-    Task("describe_region", "What does the region {} describe?",
-         "text", "region", "<REGION_TO_DESCRIPTION>"),
-    Task("ocr_region", "What text is in the region {}?", "text", "region", "<REGION_TO_OCR>"),
-)
-# fmt: on
-FREE_TEXT = Task("prompt", "{}", "text", "text")
 TASK_TOKEN = re.compile(r"<[^<>]+>")
 
 ENCODER_POSITIONS = 1024  # what it was trained with, though some configs have more
@@ -53,13 +27,17 @@ DECODER_START = (2, 0)  # </s><s>: without the <s>, answers come out empty or cl
 class Florence(Family):
     name = "Florence-2"
     tasks = (*TASKS, FREE_TEXT)
-    # Some prompts prefer one more <s> for ever. A penalty would stop that, and corrupt OCR.
-    sampling = {"temperature": 0, "bad_words": ["<s><s><s>"], "logprobs": 0}
+    stop_ids = (2,)  # Microsoft's tokenizer names no end token
     last_location = locations.BINS - 1
 
     @classmethod
     def matches(cls, setup: Setup) -> bool:
         return setup.checkpoint.config.get("model_type") == "florence2"
+
+    @property
+    def default_sampling(self) -> Sampling:
+        # Some prompts prefer one more <s> for ever. A penalty would stop that, and corrupt OCR.
+        return {"temperature": 0, "bad_words": ["<s><s><s>"], "logprobs": 0}
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -95,11 +73,19 @@ class Florence(Family):
             if meant := closest(token[0], (task.token or "" for task in TASKS), cutoff=0.85):
                 raise ServeError(
                     f"Unknown task {quote(token[0])}. Did you mean {meant!r}? If it is a "
-                    "fine-tune's own token, send it as the `text` of the task 'prompt'."
+                    "fine-tune's own token, send it as the `text` of the task 'prompt'.",
+                    code="unknown_task",
                 )
             return Ask(FREE_TEXT, name, name + text)
         # A lone word is a mistyped task name far more often than it is a prompt.
         return Ask(FREE_TEXT, name, f"{name} {text}".strip()) if " " in name else None
+
+    def recognise(self, text: str) -> Ask | None:
+        if not text:
+            raise ServeError(f"{self.name} needs a task beside the image, such as <CAPTION>.")
+        if TASK_TOKEN.match(text):
+            return self.ask(text)
+        return self.known_prompt(text) or Ask(FREE_TEXT, FREE_TEXT.name)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         return to_pixels(image.resize(self.image_size, Image.Resampling.BICUBIC))
@@ -109,20 +95,33 @@ class Florence(Family):
         bins = (int(at * locations.BINS / side) for at, side in zip(region, sides, strict=True))
         return write_locations([min(n, locations.BINS - 1) for n in bins])
 
-    def build_prompt(self, instruction: str, pixels: Pixels) -> Tokenized:
-        text = self.tokenizer.encode(instruction, add_special_tokens=False).ids
+    def build_prompt(self, chat: Chat, images: Sequence[Pixels]) -> Tokenized:
+        if [message["role"] for message in chat.messages] != ["user"] or len(images) > 1:
+            raise ServeError(f"{self.name} takes one user message, with one image and a task.")
+        if chat.template_options:
+            raise ServeError(f"{self.name} has no template. Leave `chat_template_kwargs` out.")
+        instruction = chat.last_text
+        if instruction.startswith(tuple(task.token or "" for task in TASKS)):
+            ask = self.ask(instruction)
+            instruction = ask.task.prompt.replace("{}", ask.text)
+        text = self.encode(instruction, add_special_tokens=False)
+        if not images:
+            return Tokenized([0, *text, 2], decoder_ids=DECODER_START)
         # The image's positions have no token of their own; the encoder never reads these ids.
         ids = [0] * self.image_positions + [0, *text, 2]
         if len(ids) > self.encoder_positions:
             raise too_long(len(ids), self.encoder_positions)
-        return Tokenized(ids, ((pixels, range(self.image_positions)),), decoder_ids=DECODER_START)
+        return Tokenized(
+            ids, ((images[0], range(self.image_positions)),), decoder_ids=DECODER_START
+        )
 
-    def postprocess(self, answer: Answer, size: Size) -> Reading:
-        output = answer.ask.task.output
-        runs = locations.split(answer.tokens, cut=answer.finish_reason != "stop")
+    def postprocess(self, ask: Ask, answer: Answer, frame: Frame) -> Reading:
+        output, size = ask.task.output, frame.size
+        runs = locations.split(answer.tokens, cut=answer.cut)
         if output == "quads":
             lines = locations.quads(runs, size)
-            return Reading("\n".join(line.label for line in lines), lines)
+            blocks = [Block("text", r.box, r.label, markdown.from_plain(r.label)) for r in lines]
+            return Reading("\n".join(line.label for line in lines), lines, blocks)
         regions = locations.shapes(runs, size, masks=output == "masks")
         if output in ("masks", "proposals"):  # any text here is stray
             return Reading(None, [region.model_copy(update={"label": ""}) for region in regions])
@@ -130,34 +129,3 @@ class Florence(Family):
             return Reading(None, regions)
         words = (text_of(run.words).strip() for run in runs)
         return Reading(" ".join(filter(None, words)), regions)
-
-
-def microsoft_key(ask: Ask) -> str:
-    return ask.task.token or ask.name
-
-
-def microsoft_value(ask: Ask, result: Result) -> str | dict[str, Any]:
-    """A result in the shape that Microsoft's processor gives it."""
-    boxes = [region for region in result.regions if not region.polygons]
-    masks = [region for region in result.regions if region.polygons]
-
-    def labels(regions: list[Region]) -> list[str]:
-        return [region.label for region in regions]
-
-    bboxes = [region.box for region in boxes]
-    polygons = [region.polygons or [] for region in masks]
-    match ask.task.output:
-        case "boxes" | "proposals":
-            return {"bboxes": bboxes, "labels": labels(boxes)}
-        case "quads":
-            return {"quad_boxes": [rings[0] for rings in polygons], "labels": labels(masks)}
-        case "masks":
-            return {"polygons": polygons, "labels": labels(masks)}
-        case "shapes":
-            return {
-                "bboxes": bboxes,
-                "bboxes_labels": labels(boxes),
-                "polygons": polygons,
-                "polygons_labels": labels(masks),
-            }
-    return result.raw.strip()

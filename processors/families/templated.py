@@ -1,14 +1,13 @@
 """Families whose prompt comes from a chat template, with a run of slots for each image."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from jinja2 import Template
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
+from processors.errors import ServeError
 from processors.families.base import Family
-from processors.messages import Pixels, Tokenized
+from processors.messages import Chat, Pixels, Tokenized
 
 
 class Templated(Family):
@@ -20,20 +19,40 @@ class Templated(Family):
         """What replaces an image's placeholder."""
 
     @cached_property
-    def template(self) -> Template:
-        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        return environment.from_string(self.checkpoint.chat_template)
+    def template(self) -> str:
+        return self.checkpoint.chat_template
 
-    def build_prompt(self, instruction: str, pixels: Pixels) -> Tokenized:
-        content = [{"type": "image"}, {"type": "text", "text": instruction}]
-        text = self.template.render(
-            messages=[{"role": "user", "content": content}], add_generation_prompt=True
-        )
-        before, after = map(self._encode, text.split(self.placeholder))
-        slots = self._encode(self.image_text(pixels))
-        place = range(len(before), len(before) + len(slots))
-        image_id = self.tokenizer.token_to_id(self.image_token)
-        return Tokenized(before + slots + after, ((pixels, place),), image_id)
+    def build_prompt(self, chat: Chat, images: Sequence[Pixels]) -> Tokenized:
+        text = self._render(chat)
+        if not images:
+            return Tokenized(self._encode(text))
+        first, *rest = text.split(self.placeholder)
+        if len(rest) != len(images):
+            raise ServeError(
+                f"The prompt has {len(rest)} image placeholders for {len(images)} images."
+            )
+        ids, places = self._encode(first), []
+        for pixels, after in zip(images, rest, strict=True):
+            slots = self._encode(self.image_text(pixels))
+            places.append((pixels, range(len(ids), len(ids) + len(slots))))
+            ids += slots + self._encode(after)
+        return Tokenized(ids, tuple(places), self.tokenizer.token_to_id(self.image_token))
+
+    def _render(self, chat: Chat) -> str:
+        # Takes most of a second to import, and only Preprocess needs it.
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        try:
+            (text,), _ = render_jinja_template(
+                [chat.messages],
+                chat_template=self.template,
+                add_generation_prompt=chat.add_generation_prompt,
+                continue_final_message=chat.continue_final_message,
+                **chat.template_options,
+            )
+        except Exception as error:  # a template can raise anything
+            raise ServeError(f"The model's chat template refused the messages: {error}") from error
+        return str(text)
 
     def _encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return self.encode(text, add_special_tokens=False)

@@ -40,7 +40,10 @@ def test_a_form_with_several_tasks(http):
 def test_json_is_read_whatever_the_content_type(http):
     body = json.dumps({"image": RED, "task": "caption"})
     headers = {"content-type": "application/x-www-form-urlencoded"}
-    assert ok(http.post("/v1/tasks", content=body, headers=headers))["results"][0]["text"] == "A red box."
+    assert (
+        ok(http.post("/v1/tasks", content=body, headers=headers))["results"][0]["text"]
+        == "A red box."
+    )
 
 
 def test_a_fine_tunes_own_token_has_its_locations_parsed(http):
@@ -106,7 +109,9 @@ def test_all_cases(http, data, at_once):
 
 def test_geometry_is_microsofts_and_labels_are_whole(http, data):
     for case in load_cases(data):
-        reply = http.post("/v1/tasks", json=request_for(data, case, "tiny") | {"format": "florence"})
+        reply = http.post(
+            "/v1/tasks", json=request_for(data, case, "tiny") | {"format": "florence"}
+        )
         ours, reference = ok(reply)[case["task"]], case["reference"]
         if isinstance(reference, str):
             assert ours == reference.strip()

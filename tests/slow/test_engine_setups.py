@@ -11,7 +11,9 @@ from tests.support.florence import ANSWERS, picture
 SETUPS = {
     "two ranks": {"tensor_parallel_size": 2},
     # Blocks are small, so that even short answers outgrow the cache.
-    "small cache": {"engine": {"block_size": 32, "num_gpu_blocks_override": 61, "max_model_len": 64}},
+    "small cache": {
+        "engine": {"block_size": 16, "num_gpu_blocks_override": 154, "max_model_len": 64}
+    },
 }
 
 
@@ -19,7 +21,9 @@ SETUPS = {
 def http(request, florence):
     sources = {"generated": florence} | ({"tiny": DATA / "florence-2-tiny"} if DATA else {})
     setup = SETUPS[request.param]
-    with serving(*({"source": str(s), "name": name} | setup for name, s in sources.items())) as http:
+    with serving(
+        *({"source": str(s), "name": name} | setup for name, s in sources.items())
+    ) as http:
         yield http
 
 

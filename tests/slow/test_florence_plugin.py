@@ -35,7 +35,7 @@ def reference(model, steps=STEPS, prompts=PROMPTS):
 
 @pytest.fixture(scope="module")
 def model():
-    return florence.untrained()
+    return florence.untrained(spread=0.4)
 
 
 @pytest.fixture(scope="module")
@@ -47,20 +47,22 @@ def expected(model):
 
 def test_microsoft_layout(model, expected, tmp_path):
     folder = florence.save_microsoft(model, tmp_path / "model")
-    assert offline.generate(tmp_path, folder, PROMPTS, STEPS) == expected
+    assert offline.generate(tmp_path, folder, PROMPTS, STEPS) == [expected, 0]
 
 
 def test_native_layout_with_its_own_head_and_loud_untrained_rows(tmp_path):
-    model = florence.untrained()
+    model = florence.untrained(spread=0.4)
     head = torch.randn_like(model.lm_head.weight)
     head[florence.IMAGE_ID :] *= 50
     model.lm_head.weight = torch.nn.Parameter(head)
     folder = florence.save_native(model, tmp_path / "model")
-    assert offline.generate(tmp_path, folder, PROMPTS, STEPS) == reference(model)
+    assert offline.generate(tmp_path, folder, PROMPTS, STEPS) == [reference(model), 0]
 
 
 def test_preempted_requests_keep_their_own_images(model, tmp_path):
     folder = florence.save_microsoft(model, tmp_path / "model")
     # Five prompts fill the cache, so that their answers soon outgrow it.
     small = {"block_size": 32, "num_gpu_blocks_override": 106, "max_model_len": 128}
-    assert offline.generate(tmp_path, folder, PROMPTS, 100, **small) == reference(model, 100)
+    ids, preempted = offline.generate(tmp_path, folder, PROMPTS, 100, **small)
+    assert preempted > 1
+    assert ids == reference(model, 100)

@@ -92,7 +92,9 @@ def test_up_stays_on_loopback_and_stops_all_it_started(florence, number, when):
                 time.sleep(1)
             addresses = {end.ip for c in sockets for end in (c.laddr, c.raddr) if end}
             assert addresses
-            assert all(ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback for a in addresses)
+            assert all(
+                ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback for a in addresses
+            )
         finally:
             process.send_signal(number)
         assert process.stdout.read() == ""

@@ -2,12 +2,15 @@
 
 import base64
 import io
+import json
 import os
 import re
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
 
 from processors.checkpoint import Checkpoint
 from processors.families import family_of
@@ -84,3 +87,23 @@ def user(*parts):
         for part in parts
     ]
     return [{"role": "user", "content": content}]
+
+
+def pdf_of(*images):
+    """A PDF whose pages, at 200 dpi, are these images."""
+    file = io.BytesIO()
+    pdf = Canvas(file)
+    for image in images:
+        size = image.width * 72 / 200, image.height * 72 / 200
+        pdf.setPageSize(size)
+        pdf.drawImage(ImageReader(image), 0, 0, *size)
+        pdf.showPage()
+    pdf.save()
+    return file.getvalue()
+
+
+def events(reply):
+    assert reply.status_code == 200, reply.text
+    *data, done = [line.removeprefix("data: ") for line in reply.text.splitlines() if line]
+    assert done == "[DONE]"
+    return [json.loads(line) for line in data]

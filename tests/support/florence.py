@@ -8,18 +8,19 @@ from PIL import Image, ImageDraw
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import CLIPImageProcessorPil, Florence2Config, Florence2ForConditionalGeneration
 
-from processors.families.florence import TASKS
+from processors.florence_tasks import TASKS
 from processors.locations import ADDED_TOKENS
 
 PROMPTS = {task.token: task.prompt for task in TASKS} | {"<TAGS>": "<TAGS>"}
+QUAD = "<loc_10><loc_20><loc_30><loc_21><loc_31><loc_40><loc_11><loc_41>"
 # What `trained` learns. Red and blue have different answers, so that swapped channels show.
 ANSWERS = {
     ("red", "<OD>"): "red<loc_100><loc_200><loc_500><loc_800>",
     ("blue", "<OD>"): "café<loc_500><loc_100><loc_900><loc_600>",
     ("red", "<CAPTION>"): "A red box.",
     ("blue", "<CAPTION>"): "A blue box.",
-    ("red", "<OCR>"): "red page",
-    ("blue", "<OCR>"): "blue page",
+    ("red", "<OCR_WITH_REGION>"): "red page" + QUAD,
+    ("blue", "<OCR_WITH_REGION>"): "blue page" + QUAD,
     ("red", "<TAGS>"): "box<loc_1><loc_2><loc_3><loc_4>",
 }
 IMAGE_SETTINGS = {

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from processors.messages import Chat
 from tests.support import ROOT, family_at
 
 
 def generate(tmp_path, source, prompts, max_tokens, **engine):
-    """Each (image, instruction)'s output ids; all prompts are in flight at once."""
+    """Each (image, instruction)'s output ids, and how many were preempted. All run at once."""
     for number, (image, _) in enumerate(prompts):
         image.save(tmp_path / f"{number}.png")
     job = tmp_path / "job.json"
@@ -36,13 +37,15 @@ def main(job):
     )
     for number, text in enumerate(texts):
         pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
-        prompt = family.build_prompt(text, pixels)
-        sampling = family.sampling_for(prompt, {"max_tokens": max_tokens})
-        engine.add_request(str(number), engine_input(prompt), SamplingParams(**sampling))
-    ids = {}
+        prompt = family.build_prompt(Chat.about_image(text), [pixels])
+        sampling = family.sampling_for(prompt, family.context, {"max_tokens": max_tokens})
+        engine.add_request(str(number), engine_input(prompt, None), SamplingParams(**sampling))
+    ids, preempted = {}, set()
+    requests = engine.engine_core.engine_core.scheduler.requests
     while engine.has_unfinished_requests():
         ids |= {int(o.request_id): list(o.outputs[0].token_ids) for o in engine.step()}
-    job.write_text(json.dumps([ids[number] for number in range(len(texts))]))
+        preempted |= {name for name, request in requests.items() if request.num_preemptions}
+    job.write_text(json.dumps([[ids[number] for number in range(len(texts))], len(preempted)]))
 
 
 if __name__ == "__main__":

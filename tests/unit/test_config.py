@@ -44,7 +44,13 @@ def test_a_key_that_serve_would_ignore_is_refused():
 
 @pytest.mark.parametrize(
     ("ranks", "cards", "shares"),
-    [([1], 1, [1]), ([1, 1, 1], 1, [0.33] * 3), ([1, 1], 2, [1, 1]), ([2, 1, 1], 3, [2, 0.5, 0.5]), ([1], 0, [1])],
+    [
+        ([1], 1, [1]),
+        ([1, 1, 1], 1, [0.33] * 3),
+        ([1, 1], 2, [1, 1]),
+        ([2, 1, 1], 3, [2, 0.5, 0.5]),
+        ([1], 0, [1]),
+    ],
 )
 def test_models_share_cards_only_when_they_must(ranks, cards, shares):
     models = [ModelConfig(source="a", tensor_parallel_size=n) for n in ranks]

@@ -27,7 +27,10 @@ def read(tags, cut=False):
         ("<text>@# of items</text>", "\\# of items"),
         ("<code>@<_C++_>vector<int> a;</code>", "```c++\nvector<int> a;\n```"),
         ("<formula>@\\frac{a}{b} > 0</formula>", "$$\n\\frac{a}{b} > 0\n$$"),
-        ("<ordered_list><list_item>@a</list_item><list_item>@b</list_item></ordered_list>", "1. a\n2. b"),
+        (
+            "<ordered_list><list_item>@a</list_item><list_item>@b</list_item></ordered_list>",
+            "1. a\n2. b",
+        ),
         ("<unordered_list><list_item>@· a</list_item><list_item>@2. b</list_item>", "- a\n2. b"),
         ("<checkbox_selected>@Yes</checkbox_selected>", "- [x] Yes"),
         ("<text>@never closed<text>@next</text>", "never closed\n\nnext"),
@@ -69,9 +72,22 @@ def test_real_pages_lose_no_word(data, name):
     assert all(block.box for block in blocks)
 
 
-TAGS = "text title otsl picture chart caption footnote code formula list_item ordered_list key_value_region key_1"
+TAGS = """text title otsl picture chart caption footnote code formula list_item ordered_list
+    key_value_region key_1"""
 PIECES = [f"<{end}{tag}>" for tag in TAGS.split() for end in ("", "/")]
-PIECES += ["<fcel>", "<ecel>", "<lcel>", "<ucel>", "<xcel>", "<nl>", AT, "<loc_7>", "word", "<", "\n"]
+PIECES += [
+    "<fcel>",
+    "<ecel>",
+    "<lcel>",
+    "<ucel>",
+    "<xcel>",
+    "<nl>",
+    AT,
+    "<loc_7>",
+    "word",
+    "<",
+    "\n",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=40), st.booleans())
@@ -82,7 +98,12 @@ def test_any_answer_parses_with_boxes_inside_the_page(pieces, cut):
 
 
 def test_every_cut_keeps_the_elements_before_it():
-    elements = ["<title>@A</title>", "<list_item>@b</list_item>", "<picture>@</picture>", "<text>@c</text>"]
+    elements = [
+        "<title>@A</title>",
+        "<list_item>@b</list_item>",
+        "<picture>@</picture>",
+        "<text>@c</text>",
+    ]
     whole = read("".join(elements))
     pieces = re.findall(r"<\S+?>|.", "".join(elements).replace("@", AT))
     for end in range(len(pieces) + 1):

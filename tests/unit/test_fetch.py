@@ -84,7 +84,8 @@ def test_fetching_is_bounded(server, path, words):
 
 
 @pytest.mark.parametrize(
-    "url", ["data:image/png,abc", "data:,", "data:image/png;base64", "data:;base64,a", "file:///a", ""]
+    "url",
+    ["data:image/png,abc", "data:,", "data:image/png;base64", "data:;base64,a", "file:///a", ""],
 )
 def test_other_urls_name_the_field(url):
     with pytest.raises(ServeError, match="`image`"):

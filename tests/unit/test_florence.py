@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from processors.errors import ServeError
+from processors.messages import Chat
 from processors.results import Size
 from tests.support import family_at
 from tests.support.cases import load_cases
@@ -25,7 +26,12 @@ def family(florence):
         ("<REGION_TO_CATEGORY>", " <loc_53><loc_333> <loc_933><loc_774>", None, REGION),
         ("<REGION_TO_CATEGORY><loc_53><loc_333><loc_933><loc_774>", "", None, REGION),
         ("<REGION_TO_CATEGORY> <loc_53><loc_333><loc_933><loc_774>", "", None, REGION),
-        ("classify_region", "", (-5, 0, 640, 481), "What is the region <loc_0><loc_0><loc_999><loc_999>?"),
+        (
+            "classify_region",
+            "",
+            (-5, 0, 640, 481),
+            "What is the region <loc_0><loc_0><loc_999><loc_999>?",
+        ),
         ("<OPEN_VOCABULARY_DETECTION> {car}", "", None, "Locate {car} in the image."),
         ("<DocVQA>", "Who signed?", None, "<DocVQA>Who signed?"),
         ("<MIXED_CAPTION>", "", None, "<MIXED_CAPTION>"),
@@ -61,7 +67,8 @@ def test_real_prompt_ids(data):
     pixels = family.preprocess(Image.new("RGB", (9, 9)))
 
     def ids(task, text=""):
-        return family.build_prompt(family.instruction(family.ask(task, text), SIZE), pixels).ids
+        chat = Chat.about_image(family.instruction(family.ask(task, text), SIZE))
+        return family.build_prompt(chat, [pixels]).ids
 
     for case in load_cases(data):
         assert ids(case["task"], case["input"])[577:] == case["prompt_ids"]
@@ -82,7 +89,10 @@ def test_a_tokenizer_saved_in_training_does_not_cut_prompts(florence, family, tm
     tokenizer.enable_truncation(3)
     tokenizer.save(str(folder / "tokenizer.json"))
     pixels = family.preprocess(Image.new("RGB", (9, 9)))
-    assert family_at(folder).build_prompt(REGION, pixels).ids == family.build_prompt(REGION, pixels).ids
+    assert (
+        family_at(folder).build_prompt(Chat.about_image(REGION), [pixels]).ids
+        == family.build_prompt(Chat.about_image(REGION), [pixels]).ids
+    )
 
 
 def test_an_adapter_is_refused_with_the_command_that_merges_it(tmp_path):

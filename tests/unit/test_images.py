@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from processors import images
+from processors import documents, images
 from processors.errors import ServeError
 from tests.support import saved, variants
 
@@ -15,7 +15,7 @@ COLOUR, GREY = variants.in_colour(CLEAN), variants.in_grey(CLEAN)
 
 
 def decode(data):
-    return images.decode(data, 1_000_000)
+    return documents.only_page(data, 1_000_000)[0]
 
 
 def distance(a, b):

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processors.families.florence import TASKS, Florence
-from processors.messages import Answer, Ask, Token
+from processors.families.florence import Florence
+from processors.florence_tasks import TASKS
+from processors.messages import Answer, Ask, Frame, Token
 from processors.results import Size
 from tests.support import family_at, scripted
 
@@ -27,7 +28,7 @@ def read(florence):
 
     def read(task, raw, size=SIZE, finish="stop"):
         tokens = scripted(locs(raw)) if isinstance(raw, str) else raw
-        return family.postprocess(Answer(Ask(BY_TOKEN[task], task), tokens, finish), size)
+        return family.postprocess(Ask(BY_TOKEN[task], task), Answer(None, tokens, finish), Frame(size))
 
     return read
 
@@ -123,7 +124,10 @@ def test_any_answer_parses_and_no_box_is_invented(read, pieces, task):
         assert {int(x1), int(y1), int(x2), int(y2)} <= written
 
 
-@given(st.lists(st.tuples(st.text("ab猫<", min_size=1), st.lists(LOCATIONS, min_size=4, max_size=4))), st.data())
+@given(
+    st.lists(st.tuples(st.text("ab猫<", min_size=1), st.lists(LOCATIONS, min_size=4, max_size=4))),
+    st.data(),
+)
 def test_a_cut_answer_keeps_every_whole_box(read, objects, data):
     tokens = [token for label, box in objects for token in scripted(label + "".join(box))]
     kept = tokens[: data.draw(st.integers(0, len(tokens)))]

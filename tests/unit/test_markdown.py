@@ -10,7 +10,15 @@ from processors import markdown, tables
 
 @pytest.mark.parametrize(
     "text",
-    ["R&D", "a < b", "snake_case", "see [3] and a[i]", "`List<int>`", "```\nx[i](<y>)\n```", "$a_i \\le 2$"],
+    [
+        "R&D",
+        "a < b",
+        "snake_case",
+        "see [3] and a[i]",
+        "`List<int>`",
+        "```\nx[i](<y>)\n```",
+        "$a_i \\le 2$",
+    ],
 )
 def test_ordinary_text_is_untouched(text):
     assert markdown.inert(text) == text
@@ -20,7 +28,23 @@ def test_latex_keeps_its_meaning():
     assert markdown.inert("if $a<b$ then <b>") == "if $a< b$ then &lt;b>"
 
 
-PIECES = ["<script>", "<img src=x>", "![a]", "[a]", "(x.png)", ": x", "<a@b.c>", "`", "```", "$", "\\", "\n", " ", "|", "-"]
+PIECES = [
+    "<script>",
+    "<img src=x>",
+    "![a]",
+    "[a]",
+    "(x.png)",
+    ": x",
+    "<a@b.c>",
+    "`",
+    "```",
+    "$",
+    "\\",
+    "\n",
+    " ",
+    "|",
+    "-",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
@@ -28,5 +52,10 @@ PIECES = ["<script>", "<img src=x>", "![a]", "[a]", "(x.png)", ": x", "<a@b.c>",
 @example("![a](x.png)")
 def test_nothing_on_a_page_comes_alive(text):
     table = tables.to_html([[tables.Cell(text)]])
-    for written in (markdown.inert(text), markdown.from_plain(text), markdown.code_block(text), table):
+    for written in (
+        markdown.inert(text),
+        markdown.from_plain(text),
+        markdown.code_block(text),
+        table,
+    ):
         assert not re.search("<(script|img|a )", MarkdownIt("commonmark").render(written))

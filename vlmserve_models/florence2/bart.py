@@ -32,8 +32,7 @@ class EncoderAttention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         q, k, v = self.qkv_proj(x).unflatten(2, (3, -1, self.head_size)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q, k, v, mask)
-        out: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
-        return out
+        return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 
 class Layer(nn.Module):
@@ -49,8 +48,7 @@ class Layer(nn.Module):
         self.final_layer_norm = nn.LayerNorm(width)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.final_layer_norm(x + self.fc2(self.activation(self.fc1(x))))
-        return out
+        return self.final_layer_norm(x + self.fc2(self.activation(self.fc1(x))))
 
 
 class EncoderLayer(Layer):
@@ -67,7 +65,11 @@ class EncoderLayer(Layer):
 class DecoderLayer(Layer):
     def __init__(self, config: BartConfig, vllm_config: VllmConfig, prefix: str) -> None:
         super().__init__(config, config.decoder_ffn_dim, prefix)
-        width, heads, cache = config.d_model, config.decoder_attention_heads, vllm_config.cache_config
+        width, heads, cache = (
+            config.d_model,
+            config.decoder_attention_heads,
+            vllm_config.cache_config,
+        )
         self.self_attn = WhisperAttention(
             width, heads, cache_config=cache, prefix=f"{prefix}.self_attn"
         )

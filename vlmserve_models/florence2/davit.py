@@ -11,8 +11,7 @@ from transformers import Florence2VisionConfig
 
 
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    out: Tensor = conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-    return out
+    return conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class Downsample(nn.Module):
@@ -30,7 +29,11 @@ class Downsample(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(self.conv, self.norm(x)) if self.norm_first else self.norm(convolve(self.conv, x))
+        return (
+            convolve(self.conv, self.norm(x))
+            if self.norm_first
+            else self.norm(convolve(self.conv, x))
+        )
 
 
 class WindowAttention(nn.Module):
@@ -53,7 +56,7 @@ class WindowAttention(nn.Module):
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
         mixed = mixed.reshape(batch, rows, columns, side, side, channels).transpose(2, 3)
-        out: Tensor = self.proj(mixed.reshape(x.shape))
+        out = self.proj(mixed.reshape(x.shape))
         return out[:, :height, :width]
 
 
@@ -72,8 +75,7 @@ class ChannelAttention(nn.Module):
         # Scaled before the sum over positions, which would overflow float16.
         scores = (q * q.shape[2] ** -0.5).mT @ k
         mixed = v @ scores.softmax(-1).mT
-        out: Tensor = self.proj(mixed.transpose(1, 2).reshape(x.shape))
-        return out
+        return self.proj(mixed.transpose(1, 2).reshape(x.shape))
 
 
 class Block(nn.Module):
@@ -91,8 +93,7 @@ class Block(nn.Module):
         x = x + convolve(self.conv1, x)
         x = x + self.attn(self.norm1(x))
         x = x + convolve(self.conv2, x)
-        out: Tensor = x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
-        return out
+        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
 
 def _block_pair(config: Florence2VisionConfig, stage: int) -> nn.Module:
@@ -133,5 +134,4 @@ class Tower(nn.Module):
         rows = self.row_embeddings.weight[:height, None].expand(-1, width, -1)
         x = (x + torch.cat([columns, rows], -1)).flatten(1, 2) + self.frame_embeddings.weight[0]
         x = torch.cat([x.mean(1, keepdim=True), x], 1)
-        out: Tensor = self.image_proj_norm(self.image_projection(x))
-        return out
+        return self.image_proj_norm(self.image_projection(x))

@@ -40,14 +40,15 @@ class Florence2(nn.Module, SupportsMultiModal):
 
         self.normalize = Normalize(family.image_settings)
         self.seen: LRUCache[bytes, Tensor] = LRUCache(REMEMBERED_IMAGES)
-        with self._mark_tower_model(vllm_config, "image"):
+        with SupportsMultiModal._mark_tower_model(self, vllm_config, "image"):
             self.tower = Tower(self.config.vision_config, text.d_model)
         self.embedding_scale = math.sqrt(text.d_model) if text.scale_embedding else 1
         self.shared = VocabParallelEmbedding(text.vocab_size, text.d_model)
         self.encoder = bart.Stack(
-            text, [bart.EncoderLayer(text, f"encoder.layers.{n}") for n in range(text.encoder_layers)]
+            text,
+            [bart.EncoderLayer(text, f"encoder.layers.{n}") for n in range(text.encoder_layers)],
         )
-        with self._mark_language_model(vllm_config):
+        with SupportsMultiModal._mark_language_model(self, vllm_config):
             self.decoder = bart.Stack(
                 text,
                 [
@@ -70,15 +71,16 @@ class Florence2(nn.Module, SupportsMultiModal):
         return None
 
     def embed_input_ids(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        embedded: Tensor = self.shared(input_ids) * self.embedding_scale
-        return embedded
+        return self.shared(input_ids) * self.embedding_scale
 
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
         """Each request's encoder states: its image's, then its prompt's."""
         images = self._image_states(kwargs["pixels"], kwargs["digest"])
         prompts = list(kwargs["text_ids"])
         texts = self.embed_input_ids(torch.cat(prompts)).split([len(ids) for ids in prompts])
-        return bart.encode(self.encoder, [torch.cat(pair) for pair in zip(images, texts, strict=True)])
+        return bart.encode(
+            self.encoder, [torch.cat(pair) for pair in zip(images, texts, strict=True)]
+        )
 
     def _image_states(self, pixels: Tensor, digests: Sequence[Tensor]) -> list[Tensor]:
         """Run the tower once for each image, however many tasks ask about it."""
@@ -103,8 +105,7 @@ class Florence2(nn.Module, SupportsMultiModal):
         **kwargs: Any,
     ) -> Tensor:
         encoded = torch.cat(encoder_outputs) if encoder_outputs else None
-        states: Tensor = self.decoder(self.embed_input_ids(input_ids), positions, encoded)
-        return states
+        return self.decoder(self.embed_input_ids(input_ids), positions, encoded)
 
     def compute_logits(self, hidden_states: Tensor) -> Tensor | None:
         logits = self.logits_processor(self.lm_head, hidden_states)

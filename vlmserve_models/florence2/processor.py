@@ -12,6 +12,7 @@ from vllm.multimodal.processing import (
 )
 
 from processors.families.florence import Florence
+from processors.messages import Chat
 from vlmserve_models.files import setup_of
 from vlmserve_models.inputs import multimodal_input
 
@@ -41,12 +42,12 @@ class DummyInputs(BaseDummyInputsBuilder[Info]):
 
 
 class Processor(EncDecMultiModalProcessor[Info]):
-    def apply(self, inputs: Any, timing_ctx: Any) -> MultiModalInput:  # type: ignore[override]
+    def apply(self, inputs: Any, timing_ctx: Any) -> MultiModalInput:
         family = self.info.family
         ids = [id_ for id_ in inputs.prompt if id_ not in family.vocabulary.hidden]
         text = family.tokenizer.decode(ids, skip_special_tokens=False)
         pixels = family.preprocess(inputs.mm_data_items["image"].get(0))
-        return multimodal_input(family.build_prompt(text, pixels))
+        return multimodal_input(family.build_prompt(Chat.about_image(text), [pixels]))
 
     # vLLM declares these three abstract, for the `apply` that is replaced above.
-    create_encoder_prompt = _get_mm_fields_config = _get_prompt_updates = None  # type: ignore[assignment]
+    create_encoder_prompt = _get_mm_fields_config = _get_prompt_updates = None

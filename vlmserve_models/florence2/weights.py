@@ -71,7 +71,9 @@ def load(model: nn.Module, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         if name in EMBEDDINGS:
             tied[name] = tensor, saved_as
         elif name == "final_logits_bias":
-            model.get_buffer("logit_bias").add_(tensor.flatten().to(next(model.parameters()).device))
+            model.get_buffer("logit_bias").add_(
+                tensor.flatten().to(next(model.parameters()).device)
+            )
         elif name in wanted:
             # Microsoft's code multiplies by this matrix from the right.
             place(name, tensor.T if saved_as == "image_projection" else tensor, saved_as)

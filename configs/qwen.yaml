@@ -1,0 +1,9 @@
+# Text chat: serve run configs/qwen.yaml
+http_options: {host: 127.0.0.1, port: 8000}
+applications:
+  - name: vlmserve
+    import_path: deployments.app:build
+    args:
+      models:
+        - source: Qwen/Qwen2.5-1.5B-Instruct
+          name: qwen

@@ -1,0 +1,93 @@
+"""POST /v1/chat/completions: OpenAI's protocol. `content` stays raw; `result` is its parse."""
+
+import time
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from deployments.http import bodies, replies
+from deployments.http.chat_request import ChatRequest
+from deployments.http.context import context_of
+from processors.decoding import readable, text_of
+from processors.errors import over_limit
+from processors.messages import Delta, Finding, Outcome, Token, Wanted
+
+router = APIRouter()
+Json = dict[str, Any]
+
+
+@router.post("/v1/chat/completions", openapi_extra=bodies.documented(ChatRequest))
+async def complete_chat(request: Request) -> Response:
+    context = context_of(request)
+    body = await bodies.read(request, ChatRequest)
+    if body.n > context.config.limits.choices:
+        raise over_limit(f"`n` is {body.n}", "choices", context.config.limits.choices)
+    job = await body.job(context, body.sampling())
+    wanted = Wanted(job.model, answers=True)
+    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": job.model}
+    if body.stream:
+        head["object"] = "chat.completion.chunk"
+        return await replies.events(
+            request, _chunks(head, body, context.pipeline.stream(job, wanted))
+        )
+
+    outcome = await context.pipeline.run(job, wanted)
+    choices = []
+    for index, finding in enumerate(outcome.findings):
+        tokens = finding.answer.tokens if finding.answer else ()
+        message = {"role": "assistant", "content": text_of(tokens)}
+        choices.append(_choice(index, body, tokens) | {"message": message} | _ending(body, finding))
+    return replies.json(
+        head | {"object": "chat.completion", "choices": choices, "usage": _usage(outcome)}
+    )
+
+
+async def _chunks(
+    head: Json, body: ChatRequest, steps: AsyncGenerator[list[Delta] | Outcome]
+) -> AsyncGenerator[Json]:
+    begun: set[int] = set()
+
+    def chunk(index: int, tokens: Sequence[Token], ending: Json) -> Json:
+        delta = {"content": text_of(tokens)} | ({} if index in begun else {"role": "assistant"})
+        begun.add(index)
+        return head | {"choices": [_choice(index, body, tokens) | {"delta": delta} | ending]}
+
+    async with aclosing(steps):
+        async for step in steps:
+            if isinstance(step, list):
+                for delta in step:
+                    yield chunk(delta.index, delta.tokens, {"finish_reason": None})
+                continue
+            for index, finding in enumerate(step.findings):
+                yield chunk(index, (), _ending(body, finding))
+            if body.stream_options.include_usage:
+                yield head | {"choices": [], "usage": _usage(step)}
+
+
+def _choice(index: int, body: ChatRequest, tokens: Sequence[Token]) -> Json:
+    if not body.logprobs:
+        return {"index": index, "logprobs": None}
+    content = [
+        _logprob(token) | {"top_logprobs": list(map(_logprob, token.top))} for token in tokens
+    ]
+    return {"index": index, "logprobs": {"content": content}}
+
+
+def _logprob(token: Token) -> Json:
+    # JSON has no minus infinity; this is OpenAI's stand-in for it.
+    logprob = max(token.logprob or 0.0, -9999.0)
+    return {"token": readable(token.data), "logprob": logprob, "bytes": list(token.data)}
+
+
+def _ending(body: ChatRequest, finding: Finding) -> Json:
+    assert finding.answer
+    ending: Json = {"finish_reason": finding.answer.finish_reason, "result": finding.result}
+    return ending | ({"token_ids": finding.answer.ids} if body.return_token_ids else {})
+
+
+def _usage(outcome: Outcome) -> Json:
+    counts = outcome.usage.model_dump()
+    return counts | {"total_tokens": sum(counts.values())}

@@ -1,0 +1,144 @@
+"""dots.ocr: pages in, layout JSON out."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from importlib import resources
+
+from PIL import Image
+
+from processors import layout_json
+from processors.decoding import text_of
+from processors.errors import ServeError
+from processors.families.base import Reading, Setup
+from processors.families.templated import Templated
+from processors.images import shrink, to_pixels
+from processors.layout import markdown_of, regions_of
+from processors.messages import Answer, Ask, Frame, Pixels, Task
+from processors.results import Box, Size
+
+# The prompts are the model's inputs, exactly as it was trained on them.
+CATEGORIES = (
+    "['Caption', 'Footnote', 'Formula', 'List-item', 'Page-footer', 'Page-header', 'Picture', "
+    "'Section-header', 'Table', 'Text', 'Title']"
+)
+LAYOUT = (
+    "Please output the layout information from the PDF image, including each layout element's "
+    "bbox, its category, and the corresponding text content within the bbox.\n\n"
+    "1. Bbox format: [x1, y1, x2, y2]\n\n"
+    f"2. Layout Categories: The possible categories are {CATEGORIES}.\n\n"
+    "3. Text Extraction & Formatting Rules:\n"
+    "    - Picture: For the 'Picture' category, the text field should be omitted.\n"
+    "    - Formula: Format its text as LaTeX.\n"
+    "    - Table: Format its text as HTML.\n"
+    "    - All Others (Text, Title, etc.): Format their text as Markdown.\n\n"
+    "4. Constraints:\n"
+    "    - The output text must be the original text from the image, with no translation.\n"
+    "    - All layout elements must be sorted according to human reading order.\n\n"
+    "5. Final Output: The entire output must be a single JSON object.\n"
+)
+LAYOUT_ONLY = (
+    "Please output the layout information from this PDF image, including each layout's bbox and "
+    "its category. The bbox should be in the format [x1, y1, x2, y2]. The layout categories for "
+    f"the PDF document include {CATEGORIES}. Do not output the corresponding text. The layout "
+    "result should be in JSON format."
+)
+REGION = (
+    "Extract text from the given bounding box on the image (format: [x1, y1, x2, y2]).\n"
+    "Bounding Box:\n{}"
+)
+
+UNIT = 28  # pixels to the side of one image token
+MIN_PIXELS, MAX_PIXELS = 3136, 11_289_600  # the model's range, which its own client assumes
+BUDGET = 5_000_000  # admits A4, Letter and Legal at 200 dpi
+
+
+class Dots(Templated):
+    name = "dots.ocr"
+    tasks = (
+        Task("layout", LAYOUT, "page"),
+        Task("layout_only", LAYOUT_ONLY, "boxes"),
+        Task("ocr", "Extract the text content from this image.", "text"),
+        Task("ocr_region", REGION, "text", "region"),
+    )
+    stop_ids = (151643, 151673)
+    placeholder = "<|img|><|imgpad|><|endofimg|>"
+    image_token = "<|imgpad|>"
+    placeholders = r"<\|img\|>(?:<\|imgpad\|>)+<\|endofimg\|>|<\|imgpad\|>"
+    coordinates = rb'"bbox":\s*\[[\d,.\s]*\]'
+    markup = coordinates + rb'|"category":\s*"[^"]*"|"text":|</?t(?:able|head|body|r|d|h)\b[^>]*>'
+
+    @classmethod
+    def matches(cls, setup: Setup) -> bool:
+        return setup.checkpoint.config.get("model_type") == "dots_ocr"
+
+    @property
+    def budget(self) -> int:
+        return min(self.setup.max_pixels or BUDGET, MAX_PIXELS)
+
+    @property
+    def engine_args(self) -> Mapping[str, object]:
+        return {"hf_overrides": {"architectures": ["VlmserveDotsOCR"], "max_pixels": self.budget}}
+
+    @cached_property
+    def template(self) -> str:
+        return resources.files("templates").joinpath("dots-ocr.jinja").read_text("utf-8")
+
+    def preprocess(self, image: Image.Image) -> Pixels:
+        return _pixels(image, resized(image.size, MIN_PIXELS, self.budget))
+
+    def preprocess_for_chat(self, image: Image.Image, options: Mapping[str, int]) -> Pixels:
+        # A chat client maps the raw boxes back itself, so it must get the size that it assumes.
+        least, most = options.get("min_pixels", MIN_PIXELS), options.get("max_pixels", MAX_PIXELS)
+        size = resized(image.size, least, most)
+        if math.prod(size) > self.budget:
+            raise ServeError(
+                f"The image would be read at {size[0]} x {size[1]} pixels, over this server's "
+                f"budget of {self.budget:,}, and shrinking it unasked would shift your boxes. Send "
+                f"a smaller image, or mm_processor_kwargs.max_pixels of {self.budget} or less, or "
+                "use /v1/tasks, or raise the model's `max_pixels` in the config."
+            )
+        return _pixels(image, size)
+
+    def image_text(self, pixels: Pixels) -> str:
+        return f"<|img|>{self.image_token * (math.prod(pixels.plan) // UNIT**2)}<|endofimg|>"
+
+    def write_region(self, region: Box, size: Size) -> str:
+        width, height = resized((size.width, size.height), MIN_PIXELS, self.budget)
+        scales = (width / size.width, height / size.height) * 2
+        return str([int(at * scale) for at, scale in zip(region, scales, strict=True)])
+
+    def postprocess(self, ask: Ask, answer: Answer, frame: Frame) -> Reading:
+        text = text_of(answer.tokens)
+        if ask.task.output == "text":
+            return Reading(text.strip())
+        width, height = frame.plan
+        blocks, understood = layout_json.read(text, (width, height), frame.size, answer.cut)
+        regions = regions_of(blocks)
+        if ask.task.output == "boxes":
+            bare = [region.model_copy(update={"text": None}) for region in regions]
+            return Reading(None, bare, understood=understood)
+        return Reading(markdown_of(blocks), regions, blocks, understood)
+
+
+def resized(size: tuple[int, int], least: int, most: int) -> tuple[int, int]:
+    """The nearest size in whole tokens whose area lies between `least` and `most`."""
+
+    def in_units(scaled: Callable[[int], float], whole: Callable[[float], int]) -> tuple[int, int]:
+        width, height = (max(1, whole(scaled(side) / UNIT)) * UNIT for side in size)
+        return width, height
+
+    fitted, area = in_units(float, round), math.prod(size)
+    if math.prod(fitted) < least:
+        fitted = in_units(lambda side: side * math.sqrt(least / area), math.ceil)
+    if math.prod(fitted) > most:
+        fitted = in_units(lambda side: side / math.sqrt(area / most), math.floor)
+    # A strip that is already one token thin can only get shorter.
+    longest = max(1, most // UNIT**2) * UNIT
+    return min(fitted[0], longest), min(fitted[1], longest)
+
+
+def _pixels(image: Image.Image, size: tuple[int, int]) -> Pixels:
+    if math.prod(size) < math.prod(image.size):
+        image = shrink(image, size, Image.Resampling.BICUBIC)
+    return to_pixels(image, plan=size)
