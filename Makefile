@@ -11,10 +11,11 @@ run: install
 install: $(INSTALLED)
 
 # The two builds of vLLM share one package name, so a change of extra starts afresh.
+# Compiling now saves each of the many processes from doing so at every start.
 $(INSTALLED): pyproject.toml
 	test -e $@ || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$(EXTRA),dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$(EXTRA),dev]'
 	touch $@
 
 test: install

@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 from vllm.config import VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
 from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -39,6 +40,9 @@ def start(model: Model, gpus: float) -> AsyncLLM:
 
 def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
     setup, ranks = model.setup, model.config.tensor_parallel_size
+    if current_platform.is_cpu():
+        # vLLM inspects a model's class in a new process, only to keep CUDA out of this one.
+        registry._run_in_subprocess = lambda inspect: inspect()
     args: dict[str, Any] = {
         "model": setup.checkpoint.source,
         "revision": setup.checkpoint.revision,

@@ -12,7 +12,12 @@ from tests.support.dots import BLUE, OCR, page
 from tests.support.florence import picture
 
 TYPED = "<|img|><|imgpad|><|endofimg|>"
-WORKAROUNDS = {"temperature": 0, "repetition_penalty": 1.2, "min_tokens": 2, "skip_special_tokens": False}
+WORKAROUNDS = {
+    "temperature": 0,
+    "repetition_penalty": 1.2,
+    "min_tokens": 2,
+    "skip_special_tokens": False,
+}
 
 
 @pytest.fixture
@@ -78,7 +83,9 @@ def test_the_request_of_dots_own_parser(client):
 )
 def test_split_characters_and_stop_strings(client, fields, content):
     reply = whole_and_streamed(client, model="dots", messages=user(page("red"), OCR), **fields)
-    assert [(c.message.content, c.finish_reason) for c in reply.choices] == [(content, "stop")] * fields.get("n", 1)
+    assert [(c.message.content, c.finish_reason) for c in reply.choices] == [
+        (content, "stop")
+    ] * fields.get("n", 1)
 
 
 def test_order_and_typed_placeholders_change_no_id(http):
@@ -91,7 +98,9 @@ def test_order_and_typed_placeholders_change_no_id(http):
     assert ok(post(http, user(image, OCR)))["usage"]["prompt_tokens"] == plain["count"]
 
 
-@pytest.mark.parametrize(("model", "typed"), [("dots", TYPED), ("docling", "<image>"), ("generated", "<image>")])
+@pytest.mark.parametrize(
+    ("model", "typed"), [("dots", TYPED), ("docling", "<image>"), ("generated", "<image>")]
+)
 def test_too_many_placeholders_are_refused_with_both_counts(http, model, typed):
     message = refusal(post(http, user(page("red"), typed * 2), model))
     assert "2 image placeholders" in message and "1 images" in message
@@ -114,15 +123,22 @@ def test_tokenize_and_detokenize(http):
         "tokens": [9707, 11, 1879, 0],
         "token_strs": ["Hello", ",", " world", "!"],
     }
-    assert ok(http.post("/detokenize", json={"model": "dots", "tokens": [9707, 11]})) == {"prompt": "Hello,"}
-    assert "0 to 151935" in refusal(http.post("/detokenize", json={"model": "dots", "tokens": [10**6]}))
+    assert ok(http.post("/detokenize", json={"model": "dots", "tokens": [9707, 11]})) == {
+        "prompt": "Hello,"
+    }
+    assert "0 to 151935" in refusal(
+        http.post("/detokenize", json={"model": "dots", "tokens": [10**6]})
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"messages": user("a " * 40_000)}, "40004 tokens long, images included, and the model's context holds 32768"),
+        (
+            {"messages": user("a " * 40_000)},
+            "40004 tokens long, images included, and the model's context holds 32768",
+        ),
         ({"use_beam_search": True}, "`use_beam_search` is not supported"),
         ({"tools": [{"type": "function"}]}, "`tools`"),
         ({"chat_template": "{{ 1 }}"}, "`chat_template`"),

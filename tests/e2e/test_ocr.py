@@ -45,13 +45,19 @@ def test_the_mistral_sdk_uploads_signs_reads_and_deletes(mistral):
     (sheet,) = reply.pages
     assert reply.model == "docling"
     assert "# Harbour Weather Report" in sheet.markdown
-    assert (sheet.dimensions.width, sheet.dimensions.height, sheet.dimensions.dpi) == (1240, 900, 200)
+    assert (sheet.dimensions.width, sheet.dimensions.height, sheet.dimensions.dpi) == (
+        1240,
+        900,
+        200,
+    )
     table = next(block for block in sheet.blocks if block.type == "table")
     corners = table.top_left_x, table.top_left_y, table.bottom_right_x, table.bottom_right_y
     assert corners == pytest.approx((100, 345, 1000, 569), abs=12)
     words = sheet.confidence_scores.word_confidence_scores
     assert {"Harbour", "April", "roof"} <= {word.text for word in words}
-    assert all(sheet.markdown.startswith(w.text, w.start_index) and 0 < w.confidence <= 1 for w in words)
+    assert all(
+        sheet.markdown.startswith(w.text, w.start_index) and 0 < w.confidence <= 1 for w in words
+    )
     assert mistral.files.delete(file_id=file.id).deleted
     with pytest.raises(SDKError, match="No such file"):
         mistral.ocr.process(model="mistral-ocr-latest", document={"file_id": file.id})
@@ -78,7 +84,11 @@ def test_pages_come_in_order_and_a_blank_one_is_empty(http):
         (2, "ok", FORMULA),
         (3, "ok", red.format(1)),
     ]
-    assert reply["usage_info"] == {"pages_processed": 4, "pages_total": 4, "doc_size_bytes": len(BOOK)}
+    assert reply["usage_info"] == {
+        "pages_processed": 4,
+        "pages_total": 4,
+        "doc_size_bytes": len(BOOK),
+    }
     corners = {"top_left_x": 25, "top_left_y": 15, "bottom_right_x": 75, "bottom_right_y": 45}
     assert reply["pages"][2]["blocks"] == [corners | {"type": "equation", "content": FORMULA}]
 
@@ -97,7 +107,10 @@ def test_page_selection(http):
 def test_crops_headers_tables_and_scores(mistral):
     (sheet,) = mistral.ocr.process(
         model="dots",
-        document={"type": "image_url", "image_url": data_url(saved(page("red").convert("CMYK"), "TIFF"))},
+        document={
+            "type": "image_url",
+            "image_url": data_url(saved(page("red").convert("CMYK"), "TIFF")),
+        },
         include_image_base64=True,
         extract_header=True,
         extract_footer=True,
@@ -143,11 +156,18 @@ def test_a_cut_page_keeps_its_whole_elements(http):
 
 
 def test_a_tiff_with_a_bad_page_keeps_the_others(http):
-    tiff = saved(page("blue"), "TIFF", save_all=True, append_images=[Image.new("F", (9, 9), -5), page("blue")])
+    tiff = saved(
+        page("blue"),
+        "TIFF",
+        save_all=True,
+        append_images=[Image.new("F", (9, 9), -5), page("blue")],
+    )
     first, second, third = read(http, tiff)
     assert (first["markdown"], third["markdown"], second["status"]) == (FORMULA, FORMULA, "failed")
     assert second["markdown"].startswith("> **Page 2 could not be read:**")
-    assert "/v1/ocr" in refusal(http.post("/v1/tasks", json={"image": data_url(tiff), "task": "ocr"}))
+    assert "/v1/ocr" in refusal(
+        http.post("/v1/tasks", json={"image": data_url(tiff), "task": "ocr"})
+    )
 
 
 def test_florence_reads_documents_when_named(http):
@@ -194,6 +214,8 @@ def test_every_way_of_saving_gives_the_clean_result(http, data):
     clean = Image.open(data / "florence-2-tiny/a.png").convert("RGB")
     files = variants.in_colour(clean) | variants.in_grey(clean) | {"PDF": pdf_of(clean)}
     for name, file in files.items():
-        reply = ok(http.post("/v1/tasks", data={"task": "<OD>", "model": "tiny"}, files={"image": file}))
+        reply = ok(
+            http.post("/v1/tasks", data={"task": "<OD>", "model": "tiny"}, files={"image": file})
+        )
         assert (name, reply["results"][0]["regions"][0]["label"]) == (name, "car")
         assert reply["image"] == {"width": 640, "height": 480}

@@ -22,14 +22,18 @@ def made(tmp_path_factory):
     folders = {name: tmp_path_factory.mktemp(name) for name in ("qwen", "pixtral", "nemo", "aya")}
     mistral.save(folders["pixtral"], vision=True)
     mistral.save(folders["nemo"], vision=False)
-    return SimpleNamespace(folders=folders, qwen=qwen.save(folders["qwen"]), aya=aya.save(folders["aya"]))
+    return SimpleNamespace(
+        folders=folders, qwen=qwen.save(folders["qwen"]), aya=aya.save(folders["aya"])
+    )
 
 
 @pytest.fixture(scope="module")
 def http(made):
     # In float32, so that rounding cannot part us from transformers.
     engine = {"dtype": "float32", "max_model_len": 8192, "kv_cache_memory_bytes": 2**27}
-    models = [{"source": str(f), "name": name, "engine": engine} for name, f in made.folders.items()]
+    models = [
+        {"source": str(f), "name": name, "engine": engine} for name, f in made.folders.items()
+    ]
     with serving(*models, {"source": SMOLVLM, "name": "smolvlm"}) as http:
         yield http
 
@@ -44,7 +48,9 @@ def choice(http, model, messages, **fields):
 
 
 def ids(http, model, messages, **fields):
-    return ok(http.post("/tokenize", json={"model": model, "messages": messages} | fields))["tokens"]
+    return ok(http.post("/tokenize", json={"model": model, "messages": messages} | fields))[
+        "tokens"
+    ]
 
 
 @pytest.mark.parametrize("model", ["qwen", "nemo", "pixtral", "aya", "smolvlm"])
@@ -56,13 +62,17 @@ def test_the_openai_sdk_streamed_and_not(http, model):
         {"role": "assistant", "content": "A box."},
         *user(*images[1:], "And this?"),
     ]
-    reply = whole_and_streamed(client_of(http), model=model, messages=messages, temperature=0, max_tokens=16)
+    reply = whole_and_streamed(
+        client_of(http), model=model, messages=messages, temperature=0, max_tokens=16
+    )
     assert reply.choices[0].message.content
     assert reply.usage.prompt_tokens == len(ids(http, model, messages))
 
 
 def test_qwen_is_transformers_token_for_token(http, made):
-    prompt = qwen.tokenizer().encode("<|im_start|>user\n你好<|im_end|>\n<|im_start|>assistant\n").ids
+    prompt = (
+        qwen.tokenizer().encode("<|im_start|>user\n你好<|im_end|>\n<|im_start|>assistant\n").ids
+    )
     expected = made.qwen.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
     assert ids(http, "qwen", user("你好")) == prompt
     assert choice(http, "qwen", user("你好"))["token_ids"] == expected[0, len(prompt) :].tolist()
@@ -98,14 +108,18 @@ def test_pixtral_prompts_are_mistrals(http):
         assert ids(http, "pixtral", user(*parts)) == [1, 3, 10, 10, 12, 10, 10, 13, 37133, 4]
 
 
-@pytest.mark.parametrize(("model", "file"), [("pixtral", mistral.PIXTRAL_TEKKEN), ("nemo", mistral.NEMO_TEKKEN)])
+@pytest.mark.parametrize(
+    ("model", "file"), [("pixtral", mistral.PIXTRAL_TEKKEN), ("nemo", mistral.NEMO_TEKKEN)]
+)
 def test_tekken_text_is_never_garbled(http, model, file):
     parts = {"allowed_token_ids": [5538, 1191, 1492, 1176, 115679, 130282], "max_tokens": 60}
     parts |= {"temperature": 2, "seed": 3, "logprobs": True}
     whole = choice(http, model, user("Hi"), **parts)
     assert whole["message"]["content"] == Tekkenizer.from_file(file).decode(whole["token_ids"])
     chunks = events(post(http, model, user("Hi"), stream=True, **parts))
-    assert "".join(c["choices"][0]["delta"]["content"] for c in chunks) == whole["message"]["content"]
+    assert (
+        "".join(c["choices"][0]["delta"]["content"] for c in chunks) == whole["message"]["content"]
+    )
     assert not any("\ufffd" in token["token"] for token in whole["logprobs"]["content"])
 
 
@@ -114,7 +128,10 @@ def test_aya_is_transformers_token_for_token(http, made, sizes):
     model, processor = made.aya
     coarse = np.random.default_rng(0).integers(0, 256, (6, 6, 3), dtype=np.uint8)
     images = [Image.fromarray(coarse).resize(size) for size in sizes]
-    content = [*({"type": "image", "image": image} for image in images), {"type": "text", "text": "What is this?"}]
+    content = [
+        *({"type": "image", "image": image} for image in images),
+        {"type": "text", "text": "What is this?"},
+    ]
     inputs = processor.apply_chat_template(
         [{"role": "user", "content": content}],
         add_generation_prompt=True,
@@ -123,12 +140,16 @@ def test_aya_is_transformers_token_for_token(http, made, sizes):
         return_tensors="pt",
     )
     prompt = inputs.input_ids[0].tolist()
-    expected = model.generate(**inputs, max_new_tokens=12, do_sample=False)[0, len(prompt) :].tolist()
+    expected = model.generate(**inputs, max_new_tokens=12, do_sample=False)[
+        0, len(prompt) :
+    ].tolist()
     assert ids(http, "aya", user(*images, "What is this?")) == prompt
     assert choice(http, "aya", user(*images, "What is this?"))["token_ids"] == expected
 
 
-@pytest.mark.parametrize(("model", "typed"), [("pixtral", "[IMG]"), ("aya", "<image>"), ("smolvlm", "<image>")])
+@pytest.mark.parametrize(
+    ("model", "typed"), [("pixtral", "[IMG]"), ("aya", "<image>"), ("smolvlm", "<image>")]
+)
 def test_one_placeholder_rule(http, model, typed):
     assert ids(http, model, user(RED, f"{typed}Hi")) == ids(http, model, user(RED, "Hi"))
     assert "2 image placeholders" in refusal(post(http, model, user(RED, typed * 2)))
@@ -140,7 +161,9 @@ def test_one_placeholder_rule(http, model, typed):
 def test_an_answer_is_about_the_callers_own_image(http, model):
     red, blue, again = (choice(http, model, user(i, "Hi"), logprobs=True) for i in (RED, BLUE, RED))
     assert red["token_ids"] == again["token_ids"]
-    assert red["logprobs"]["content"][0]["logprob"] != pytest.approx(blue["logprobs"]["content"][0]["logprob"], abs=1e-3)
+    assert red["logprobs"]["content"][0]["logprob"] != pytest.approx(
+        blue["logprobs"]["content"][0]["logprob"], abs=1e-3
+    )
 
 
 def test_a_text_model_refuses_images_and_long_prompts(http):
@@ -164,4 +187,6 @@ def test_smolvlm_answers_as_stock_vllm_does(http, tmp_path):
     assert len({answer["text"] for answer in theirs}) > 5
     for messages, answer in zip(conversations, theirs, strict=True):
         assert ids(http, "smolvlm", messages) == answer["prompt"]
-        assert choice(http, "smolvlm", messages, max_tokens=24)["message"]["content"] == answer["text"]
+        assert (
+            choice(http, "smolvlm", messages, max_tokens=24)["message"]["content"] == answer["text"]
+        )

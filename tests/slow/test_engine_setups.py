@@ -1,18 +1,22 @@
 """Right answers over HTTP with tensor parallelism, and with a cache that forces preemption."""
 
+import random
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
-from tests.support import DATA, data_url, ok, serving
+from tests.support import DATA, data_url, ok, serving, user
 from tests.support.cases import check_cases
 from tests.support.florence import ANSWERS, picture
 
 SETUPS = {
     "two ranks": {"tensor_parallel_size": 2},
-    # Blocks are small, so that even short answers outgrow the cache.
+    # Four prompts fill it, so that any answer of over 30 tokens preempts another.
     "small cache": {
-        "engine": {"block_size": 16, "num_gpu_blocks_override": 154, "max_model_len": 64}
+        "engine": {"block_size": 32, "num_gpu_blocks_override": 81, "max_model_len": 256}
     },
 }
 
@@ -27,15 +31,40 @@ def http(request, florence):
         yield http
 
 
+@contextmanager
+def beside_long_answers(http, model):
+    """The cases' own answers are too short to outgrow a cache."""
+    body = {"model": model, "messages": user(picture("red"), "<OD>"), "ignore_eos": True}
+    done = threading.Event()
+
+    def keep_asking():
+        while not done.is_set():
+            ok(http.post("/v1/chat/completions", json=body | {"max_tokens": 40}))
+
+    with ThreadPoolExecutor(8) as pool:
+        callers = [pool.submit(keep_asking) for _ in range(8)]
+        try:
+            yield
+        finally:
+            done.set()
+    for caller in callers:
+        caller.result()
+
+
 def test_concurrent_callers_get_their_own_answers(http):
     def raw(key):
+        time.sleep(random.Random(str(key)).random())
         body = {"image": data_url(picture(key[0])), "task": key[1]}
         return ok(http.post("/v1/tasks", json=body))["results"][0]["raw"]
 
-    with ThreadPoolExecutor(28) as pool:
+    with beside_long_answers(http, "generated"), ThreadPoolExecutor(14) as pool:
         assert list(pool.map(raw, list(ANSWERS) * 4)) == list(ANSWERS.values()) * 4
 
 
-@pytest.mark.parametrize("at_once", [False, True])
-def test_all_cases(http, data, at_once):
-    check_cases(http, data, "tiny", at_once)
+def test_all_cases_one_by_one(http, data):
+    check_cases(http, data, "tiny", at_once=False)
+
+
+def test_all_cases_at_once(http, data):
+    with beside_long_answers(http, "tiny"):
+        check_cases(http, data, "tiny", at_once=True)

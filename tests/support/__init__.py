@@ -56,10 +56,10 @@ def serve_file(*models, **args):
 
 
 @contextmanager
-def serving(*models, **args):
+def serving(*models, verbose=True, **args):
     """An HTTP client of the real service. Its log shows when a test fails."""
     with (
-        running(serve_file(*models, **args), verbose=True) as service,
+        running(serve_file(*models, **args), verbose) as service,
         httpx.Client(base_url=service.url, timeout=600, trust_env=False) as http,
     ):
         http.pid = service.process.pid

@@ -18,10 +18,17 @@ def whole_and_streamed(client, **request):
         parts = [c.choices[0] for c in chunks if c.choices[0].index == choice.index]
         assert parts[0].delta.role == "assistant"
         assert "".join(part.delta.content for part in parts) == choice.message.content
-        assert [part.finish_reason for part in parts] == [None] * (len(parts) - 1) + [choice.finish_reason]
+        assert [part.finish_reason for part in parts] == [None] * (len(parts) - 1) + [
+            choice.finish_reason
+        ]
         tokens = choice.logprobs.content
-        assert [t.bytes for part in parts for t in part.logprobs.content] == [t.bytes for t in tokens]
-        assert b"".join(bytes(t.bytes) for t in tokens).decode(errors="replace") == choice.message.content
+        assert [t.bytes for part in parts for t in part.logprobs.content] == [
+            t.bytes for t in tokens
+        ]
+        assert (
+            b"".join(bytes(t.bytes) for t in tokens).decode(errors="replace")
+            == choice.message.content
+        )
         for token in tokens:
             assert len(token.top_logprobs) == 2
             for shown in (token, *token.top_logprobs):

@@ -78,6 +78,22 @@ def untrained(spread=0.2):
     return model
 
 
+def full_size(name):
+    """The real base or large architecture, with random weights."""
+    scale, layers, width = {"base": (1, 6, 768), "large": (2, 12, 1024)}[name]
+    text = {"vocab_size": 51328, "d_model": width}
+    for side in ("encoder", "decoder"):
+        text |= {f"{side}_layers": layers, f"{side}_ffn_dim": 4 * width}
+        text[f"{side}_attention_heads"] = width // 64
+    heads = [scale * n for n in (4, 8, 16, 32)]
+    vision = {"embed_dim": [32 * n for n in heads], "num_heads": heads, "num_groups": heads}
+    config = Florence2Config(
+        text_config=text, vision_config=vision | {"projection_dim": width}, image_token_id=IMAGE_ID
+    )
+    torch.manual_seed(0)
+    return Florence2ForConditionalGeneration(config).half().eval()
+
+
 def model_inputs(image, prompt):
     ids = [IMAGE_ID] * 577 + [0, *TOKENIZER.encode(prompt).ids, 2]
     pixels = CLIPImageProcessorPil(**IMAGE_SETTINGS)(image, return_tensors="pt").pixel_values

@@ -24,11 +24,16 @@ class Kinds(dict):
 @pytest.fixture(scope="module")
 def kinds(tmp_path_factory):
     """Each real vocabulary as we read it, with its own library's encode and decode."""
-    folders = {name: tmp_path_factory.mktemp(name) for name in ("bpe", "pieces", "tekken_240911", "tekken_240718")}
+    folders = {
+        name: tmp_path_factory.mktemp(name)
+        for name in ("bpe", "pieces", "tekken_240911", "tekken_240718")
+    }
     qwen.write_json(folders["bpe"], config={"eos_token_id": 151645})
     qwen.tokenizer().save(str(folders["bpe"] / "tokenizer.json"))
     llama = {"tokenizer_class": "LlamaTokenizer"}
-    qwen.write_json(folders["pieces"], config={"model_type": "llama", "eos_token_id": 2}, tokenizer_config=llama)
+    qwen.write_json(
+        folders["pieces"], config={"model_type": "llama", "eos_token_id": 2}, tokenizer_config=llama
+    )
     shutil.copy(SENTENCEPIECE, folders["pieces"] / "tokenizer.model")
     found = Kinds()
     for name in ("bpe", "pieces"):
@@ -78,7 +83,9 @@ def test_text_streams_in_whole_characters(kinds, kind, text):
 def test_random_ids_decode_as_the_tokenizer_does(kinds, kind, data):
     vocabulary, _, decode = kinds[kind]
     anywhere = st.integers(0, len(vocabulary.pieces) - 1)
-    ids = data.draw(st.lists(anywhere | st.integers(90, 260) | st.integers(1120, 1255), max_size=20))
+    ids = data.draw(
+        st.lists(anywhere | st.integers(90, 260) | st.integers(1120, 1255), max_size=20)
+    )
     shown = [id_ for id_ in ids if id_ not in vocabulary.hidden]
     ours = "".join(stream(vocabulary, ids))
     if kind == "pieces" and "\ufffd" in ours:
@@ -92,14 +99,20 @@ def test_random_ids_decode_as_the_tokenizer_does(kinds, kind, data):
 def test_a_stop_string_is_never_sent(kinds, kind, text, stops):
     vocabulary, encode, decode = kinds[kind]
     whole = decode(ids := encode(text))
-    first = min(((whole.find(s) + len(s), whole.find(s)) for s in stops if s in whole), default=(0, None))
+    first = min(
+        ((whole.find(s) + len(s), whole.find(s)) for s in stops if s in whole), default=(0, None)
+    )
     assert "".join(stream(vocabulary, ids, stops=stops)) == whole[: first[1]]
 
 
 def test_parts_of_a_character(kinds):
     tekken = kinds["tekken_240718"][0]
     assert stream(tekken, [5538, 1191, 130282]) == ["", "访", "CY", ""]
-    assert [readable(tekken[id_]) for id_ in (5538, 1191, 1492)] == ["\\xe8\\xae", "\\xbf", " \\xc3"]
+    assert [readable(tekken[id_]) for id_ in (5538, 1191, 1492)] == [
+        "\\xe8\\xae",
+        "\\xbf",
+        " \\xc3",
+    ]
 
 
 def test_no_id_raises(kinds):
@@ -110,6 +123,9 @@ def test_no_id_raises(kinds):
 def test_real_outputs(kinds, data):
     vectors = json.loads((data / "vectors.json").read_text())
     for case in vectors["tekken"]:
-        assert "".join(stream(kinds[case["tokenizer"].removesuffix(".json")][0], case["ids"])) == case["text"]
+        assert (
+            "".join(stream(kinds[case["tokenizer"].removesuffix(".json")][0], case["ids"]))
+            == case["text"]
+        )
     case = vectors["qwen_logprob_tokens"]
     assert [readable(kinds["bpe"][0][id_]) for id_ in case["ids"]] == case["tokens"]

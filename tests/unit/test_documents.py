@@ -44,7 +44,13 @@ def test_an_outsize_page_is_rendered_within_the_cap_and_says_its_dpi():
 
 
 @pytest.mark.parametrize(
-    ("turn", "box"), [(0, (0, 0, 100, 50)), (90, (150, 0, 200, 100)), (180, (300, 150, 400, 200)), (270, (0, 300, 50, 400))]
+    ("turn", "box"),
+    [
+        (0, (0, 0, 100, 50)),
+        (90, (150, 0, 200, 100)),
+        (180, (300, 150, 400, 200)),
+        (270, (0, 300, 50, 400)),
+    ],
 )
 def test_a_rotated_page_is_in_the_displayed_frame(turn, box):
     writer = pypdf.PdfWriter(io.BytesIO(pdf(lambda c: c.rect(0, 54, 36, 18, 0, 1), (144, 72))))
@@ -76,7 +82,11 @@ def test_text_without_an_embedded_font_is_drawn_or_owned_up_to():
         canvas.drawString(99, 99, "中文文档")
 
     image, frame = first(pdf(chinese))
-    fonts = subprocess.getoutput("fc-list :lang=zh-cn 2>/dev/null") if sys.platform == "linux" else "yes"
+    fonts = (
+        subprocess.getoutput("fc-list :lang=zh-cn 2>/dev/null")
+        if sys.platform == "linux"
+        else "yes"
+    )
     assert (not images.is_blank(image), frame.fault is None) == (bool(fonts), bool(fonts))
     assert first(pdf(lambda canvas: canvas.drawString(99, 99, "Café αβ")))[1].fault is None
 
@@ -90,7 +100,9 @@ def test_a_real_chinese_pdf(data):
 @pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
 def test_every_page_of_a_tiff(compression):
     frames = [Image.new("L", (8 + n, 8), 50 * n) for n in range(3)]
-    tiff = saved(frames[0], "TIFF", save_all=True, append_images=frames[1:], compression=compression)
+    tiff = saved(
+        frames[0], "TIFF", save_all=True, append_images=frames[1:], compression=compression
+    )
     shared = np.frombuffer(tiff, np.uint8)  # as it comes from the object store
     assert documents.page_count(shared, 9) == 3
     pages = [documents.page(shared, n, 999)[0] for n in range(3)]
@@ -98,7 +110,9 @@ def test_every_page_of_a_tiff(compression):
 
 
 def test_a_fax_with_tall_pixels_gets_its_true_shape():
-    image, frame = first(saved(Image.new("1", (1728, 1100)), "TIFF", dpi=(204, 98), compression="group3"))
+    image, frame = first(
+        saved(Image.new("1", (1728, 1100)), "TIFF", dpi=(204, 98), compression="group3")
+    )
     assert (image.size, frame.dpi) == ((1728, 2290), 204)
 
 

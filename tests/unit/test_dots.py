@@ -42,7 +42,10 @@ def test_markdown_and_boxes_in_original_pixels(family):
     assert family.preprocess(Image.new("RGB", (500, 238))).plan == (504, 224)
     blocks, understood = read(ANSWER)
     assert understood
-    assert markdown_of(blocks) == '## Q&A {1}\n\n<!-- picture -->\n\n$$\n\\frac{a}{b}\n$$\n\nShe said "}]", 猫.'
+    assert (
+        markdown_of(blocks)
+        == '## Q&A {1}\n\n<!-- picture -->\n\n$$\n\\frac{a}{b}\n$$\n\nShe said "}]", 猫.'
+    )
     assert blocks[-1].box == (250, 208.25, 500, 238)
     assert family.write_region(blocks[-1].box, SIZE) == "[252, 196, 504, 224]"
 
@@ -64,11 +67,16 @@ def test_every_cut_keeps_the_elements_before_it():
 
 def test_a_broken_element_costs_no_other():
     blocks, understood = read(ANSWER.replace('"Picture"', "Picture"))
-    assert ([block.label for block in blocks], understood) == (["section_header", "formula", "text"], False)
+    assert ([block.label for block in blocks], understood) == (
+        ["section_header", "formula", "text"],
+        False,
+    )
 
 
 def test_unescaped_latex_and_line_breaks_are_forgiven():
-    (block,), understood = read('[{"bbox": [1, 2, 3, 4], "category": "Text", "text": "$\\alpha$\nb"}]')
+    (block,), understood = read(
+        '[{"bbox": [1, 2, 3, 4], "category": "Text", "text": "$\\alpha$\nb"}]'
+    )
     assert (block.text, understood) == ("$\\alpha$\nb", True)
 
 
@@ -94,9 +102,18 @@ def test_tables_keep_only_their_structure():
     ]
 
 
-VALUES = st.recursive(st.none() | st.floats() | st.integers() | st.text("a<>/tr$\\\ud800"), st.lists, max_leaves=6)
+VALUES = st.recursive(
+    st.none() | st.floats() | st.integers() | st.text("a<>/tr$\\\ud800"), st.lists, max_leaves=6
+)
 CATEGORIES = st.sampled_from(["Table", "Formula", "Title"]) | VALUES
-ELEMENTS = st.fixed_dictionaries({}, optional={"bbox": VALUES | st.tuples(*[st.integers()] * 4), "category": CATEGORIES, "text": VALUES})
+ELEMENTS = st.fixed_dictionaries(
+    {},
+    optional={
+        "bbox": VALUES | st.tuples(*[st.integers()] * 4),
+        "category": CATEGORIES,
+        "text": VALUES,
+    },
+)
 
 
 @given(st.lists(ELEMENTS, max_size=4), st.integers(0, 400), st.booleans())
@@ -115,7 +132,12 @@ def test_sizes_are_those_that_clients_assume(width, height):
 
 @pytest.mark.parametrize(
     ("size", "plan"),
-    [((1654, 2339), (1652, 2352)), ((1700, 2200), (1708, 2212)), ((6000, 8000), (1932, 2576)), ((1, 900_000), (28, 178_556))],
+    [
+        ((1654, 2339), (1652, 2352)),
+        ((1700, 2200), (1708, 2212)),
+        ((6000, 8000), (1932, 2576)),
+        ((1, 900_000), (28, 178_556)),
+    ],
 )
 def test_the_budget_admits_pages_unshrunk_and_bounds_the_rest(family, size, plan):
     assert resized(size, MIN_PIXELS, family.budget) == plan
@@ -126,14 +148,18 @@ def test_patches_agree_with_transformers(family, size):
     grey = Image.open(PAGE).resize(size)
     image = Image.merge("RGB", [grey, grey.rotate(180), Image.linear_gradient("L").resize(size)])
     pixels = family.preprocess(image)
-    ours = Normalize(IMAGE_SETTINGS)(patches_of(torch.tensor(pixels.data), pixels.plan), torch.float32)
+    ours = Normalize(IMAGE_SETTINGS)(
+        patches_of(torch.tensor(pixels.data), pixels.plan), torch.float32
+    )
     theirs = Qwen2VLImageProcessor(**IMAGE_SETTINGS)(image).pixel_values
     assert np.abs(ours.flatten(1).numpy() - np.asarray(theirs)).max() < 2.1 / 255 / 0.26
 
 
 def test_turns_are_framed_as_the_model_was_trained(family):
     def framed(*turns):
-        messages = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns]
+        messages = [
+            {"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns
+        ]
         return family.vocabulary.decode(family.build_prompt(Chat(messages), []).ids)
 
     assert framed(("system", "s"), ("user", "a"), ("assistant", "b"), ("user", "c")) == (

@@ -28,7 +28,9 @@ def read(florence):
 
     def read(task, raw, size=SIZE, finish="stop"):
         tokens = scripted(locs(raw)) if isinstance(raw, str) else raw
-        return family.postprocess(Ask(BY_TOKEN[task], task), Answer(None, tokens, finish), Frame(size))
+        return family.postprocess(
+            Ask(BY_TOKEN[task], task), Answer(None, tokens, finish), Frame(size)
+        )
 
     return read
 

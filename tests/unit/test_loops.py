@@ -45,7 +45,11 @@ ROW = "<tr><td>1</td><td></td></tr>"
         ("docling", GOOD + "".join(f"<text>{at(n)}f</text>\n" for n in range(20, 420)), "f"),
         ("docling", GOOD + "".join(f"<text>{at(20)}{n}.</text>\n" for n in range(400)), "0."),
         ("docling", GOOD + f"<text>{at(20)}It goes on" + " and on" * 2000, None),
-        ("docling", GOOD + f"<otsl>{at(20)}<fcel>a<fcel>b<nl>" + "<ecel><ecel><nl>" * 900, "<table>"),
+        (
+            "docling",
+            GOOD + f"<otsl>{at(20)}<fcel>a<fcel>b<nl>" + "<ecel><ecel><nl>" * 900,
+            "<table>",
+        ),
         ("dots", CELLS + "".join(cell(n, "f") + ", " for n in range(20, 420)), "f"),
         ("dots", CELLS + cell(20, "<table><tr><td>a</td></tr>" + ROW * 900, "Table"), "<table>"),
     ],

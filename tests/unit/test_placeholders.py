@@ -7,7 +7,9 @@ from processors.placeholders import settle
 
 def chat(*turns):
     """In a turn, "*" is an image part and "@" a typed placeholder."""
-    parts = [[IMAGE_PART if p == "*" else {"type": "text", "text": p} for p in turn] for turn in turns]
+    parts = [
+        [IMAGE_PART if p == "*" else {"type": "text", "text": p} for p in turn] for turn in turns
+    ]
     return Chat([{"role": "user", "content": content} for content in parts])
 
 

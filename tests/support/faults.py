@@ -1,0 +1,66 @@
+"""Finding and killing the service's own processes, and requests whose answers tell them apart."""
+
+from contextlib import suppress
+from functools import cache
+
+import psutil
+
+from tests.support import data_url, events, pdf_of, user
+from tests.support.florence import ANSWERS, picture
+
+# Parts of the processes' titles.
+VICTIMS = ["VLLM::EngineCore", ":Preprocess", ":Postprocess", ":Ingress", ":Engine-"]
+
+
+def processes(pid, title):
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if title in " ".join(process.cmdline()):
+                found.append(process)
+    return sorted(found, key=psutil.Process.create_time)
+
+
+def kill(pid, title):
+    """Kill the oldest such process among those that `pid` started."""
+    victim = processes(pid, title)[0]
+    victim.kill()
+    return victim.pid
+
+
+@cache
+def _files(colour, scale):
+    image = picture(colour).resize((200 * scale, 100 * scale), 0)
+    return data_url(image), data_url(pdf_of(image, image)), user(image, "<CAPTION>")
+
+
+def mixed_request(number):
+    """A path, a body, and the check that a reply is this request's own right answer."""
+    colour, scale = ("red", "blue")[number // 5 % 2], 1 + number % 3
+    image, pdf, messages = _files(colour, scale)
+    left = {"red": 20.1, "blue": 100.1}[colour] * scale
+    caption = ANSWERS[colour, "<CAPTION>"]
+
+    def boxed(reply):
+        found, said = reply.json()["results"]
+        return abs(found["regions"][0]["box"][0] - left) < 0.01 and said["text"] == caption
+
+    def read(reply):
+        pages = [(p["markdown"], p["dimensions"]["width"]) for p in reply.json()["pages"]]
+        return pages == [(f"{colour} page", 200 * scale)] * 2
+
+    def said(reply):
+        return reply.json()["choices"][0]["message"]["content"] == caption
+
+    def streamed(reply):
+        deltas = [chunk.get("choices", [{}])[0].get("delta", {}) for chunk in events(reply)]
+        return '"error"' not in reply.text and "".join(d["content"] for d in deltas) == caption
+
+    path, body, status, check = [
+        ("/v1/tasks", {"image": image, "tasks": ["detect", "caption"]}, 200, boxed),
+        ("/v1/ocr", {"document": {"document_url": pdf}}, 200, read),
+        ("/v1/chat/completions", {"messages": messages}, 200, said),
+        ("/v1/chat/completions", {"messages": messages, "stream": True}, 200, streamed),
+        ("/v1/tasks", {"image": image[:202], "task": "detect"}, 400, lambda r: "image" in r.text),
+    ][number % 5]
+    return path, body | {"model": "generated"}, lambda r: r.status_code == status and check(r)
