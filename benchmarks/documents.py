@@ -35,7 +35,8 @@ def main(short: int = 100, long: int = 1000) -> None:
                 assert not any(page["status"] in ("failed", "blank") for page in reply["pages"])
                 each = use.seconds / pages * 1000
                 print(
-                    f"{pages} pages: {use.seconds:.1f} s, {each:.0f} ms a page, peak {use.peak_mib:,.0f} MiB"
+                    f"{pages} pages: {use.seconds:.1f} s, {each:.0f} ms a page, "
+                    f"peak {use.peak_mib:,.0f} MiB"
                 )
 
 

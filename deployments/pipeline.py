@@ -11,8 +11,9 @@ from ray import exceptions
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
+from deployments.stage import root_of
 from processors.errors import ServeError, internal_error, unavailable
-from processors.messages import Delta, Finding, Job, Outcome, Wanted
+from processors.messages import Delta, Finding, Generation, Job, Outcome, Wanted
 from processors.ordered import in_order_async
 from processors.results import Usage
 
@@ -58,15 +59,17 @@ class Pipeline:
         return Outcome(outcome.frame, tuple(findings), Usage(**counts))
 
     async def _once(self, job: Job, wanted: Wanted, deadline: float) -> Outcome:
-        async def chain(suspect: bool) -> Outcome:
-            # Each response is passed on unawaited, so that pixels never visit the ingress.
+        async def generate(suspect: bool) -> Generation:
+            # The prompt is passed on unawaited, so that pixels never visit the ingress.
             prompt = self.preprocess.remote(job, suspect)
             generation = self.engines[job.model].remote(prompt)
-            outcome = self.postprocess.remote(generation, wanted)
-            with _cancelling(prompt, generation, outcome):
-                return await outcome
+            with _cancelling(prompt, generation):
+                return await generation
 
-        return await _patiently(chain, deadline)
+        return await self._finish(await _patiently(generate, deadline), wanted, deadline)
+
+    async def _finish(self, generation: Generation, wanted: Wanted, deadline: float) -> Outcome:
+        return await _patiently(lambda _: self.postprocess.remote(generation, wanted), deadline)
 
     async def stream(self, job: Job, wanted: Wanted) -> AsyncGenerator[list[Delta] | Outcome]:
         deadline = self._deadline()
@@ -83,7 +86,7 @@ class Pipeline:
             while isinstance(step, list):
                 yield step
                 step = await _patiently(lambda _: anext(steps), deadline, attempts=1)
-        yield await _patiently(lambda _: self.postprocess.remote(step, wanted), deadline)
+        yield await self._finish(step, wanted, deadline)
 
     def run_pages(self, work: Iterable[tuple[Job, Wanted]]) -> AsyncGenerator[Outcome | ServeError]:
         """In order and a few at a time, so that a long document leaves room for other callers."""
@@ -121,9 +124,7 @@ async def _patiently(
             async with asyncio.timeout_at(deadline):
                 return await attempt(number > 0)
         except Exception as raised:
-            error = raised
-            while isinstance(error, exceptions.RayTaskError):
-                error = error.cause
+            error = root_of(raised)
             if isinstance(error, ServeError):
                 raise error from None
             if isinstance(error, TimeoutError):

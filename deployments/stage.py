@@ -6,12 +6,31 @@ from functools import cache
 from typing import Any, NoReturn
 
 import ray
+from ray.exceptions import RayTaskError
 from ray.serve._private import replica
+from ray.serve.exceptions import RayServeException
+
+from processors.errors import ServeError
 
 
 class Stage:
     def __init__(self) -> None:
         _listen_only_on_node_address()
+        logging.getLogger("ray.serve").addFilter(_not_a_refusal)
+
+
+def _not_a_refusal(record: logging.LogRecord) -> bool:
+    """Serve logs every exception. A refusal is no fault of ours, and may quote the caller."""
+    return not (record.exc_info and isinstance(root_of(record.exc_info[1]), ServeError))
+
+
+def root_of(error: BaseException | None) -> BaseException | None:
+    """An error as it was raised, however many stages it has crossed."""
+    if type(error) is RayServeException and error.__context__:  # an earlier stage's replica died
+        error = error.__context__
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return error
 
 
 def end_replica(why: str) -> NoReturn:

@@ -65,9 +65,7 @@ def page(data: Buffer, index: int, max_pixels: int) -> tuple[Image.Image, Frame]
         image = images.upright(opened, max_pixels)
         across, down = (float(n) for n in opened.info.get("dpi", (0, 0)))
     known = 1 < across < math.inf and 1 < down < math.inf  # 0 and 1 mean unknown
-    if (
-        known and opened.format == "TIFF" and 1.5 < across / down < 2.5
-    ):  # a fax: its pixels are tall
+    if known and opened.format == "TIFF" and 1.5 < across / down < 2.5:  # a fax's tall pixels
         image = image.resize((image.width, round(image.height * across / down)))
     size = Size(width=image.width, height=image.height)
     return image, Frame(size, round(across) if known else None)

@@ -1,6 +1,7 @@
 """Request bodies: a multipart form, or else JSON whatever the Content-Type says."""
 
 from contextlib import suppress
+from json import detect_encoding
 from typing import Any, TypeVar
 
 import jsonref
@@ -46,7 +47,7 @@ def _json(data: bytes | str, limits: Limits) -> Any:
         raise over_limit("The JSON has too many values", "json_values", limits.json_values)
     too_deep = over_limit("The JSON is nested too deeply", "json_depth", limits.json_depth)
     try:
-        level = [value := from_json(raw, allow_inf_nan=False)]
+        level = [value := from_json(raw.decode(detect_encoding(raw)), allow_inf_nan=False)]
     except ValueError as error:
         if "recursion limit" in str(error):
             raise too_deep from None

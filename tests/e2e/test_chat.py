@@ -157,3 +157,11 @@ def test_refusals_name_the_field(http, fields, words, stream):
     reply = post(http, **{"messages": user("Hi"), "stream": stream} | fields)
     assert words in refusal(reply)
     assert reply.json()["error"]["type"] == "invalid_request_error"
+
+
+@pytest.mark.parametrize("model", ["generated", "dots"])
+def test_a_response_format_binds_models_with_tasks_too(http, model):
+    form = {"type": "json_schema", "json_schema": {"schema": {"enum": ["red"]}}}
+    reply = ok(post(http, user(picture("red"), "<CAPTION>"), model, response_format=form))
+    assert reply["choices"][0]["message"]["content"] == '"red"'
+    assert reply["choices"][0]["finish_reason"] == "stop"

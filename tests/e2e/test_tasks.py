@@ -37,8 +37,9 @@ def test_a_form_with_several_tasks(http):
     assert detection["regions"][0]["label"] == "café"
 
 
-def test_json_is_read_whatever_the_content_type(http):
-    body = json.dumps({"image": RED, "task": "caption"})
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_is_read_whatever_the_content_type(http, encoding):
+    body = json.dumps({"image": RED, "task": "caption"}).encode(encoding)
     headers = {"content-type": "application/x-www-form-urlencoded"}
     assert (
         ok(http.post("/v1/tasks", content=body, headers=headers))["results"][0]["text"]

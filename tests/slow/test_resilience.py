@@ -4,6 +4,8 @@ import io
 import json
 import socket
 import struct
+import subprocess
+import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -52,6 +54,11 @@ def eventually(condition, seconds=90):
     pytest.fail("the condition never came to hold")
 
 
+def head(path, length):
+    lines = [f"POST {path} HTTP/1.1", "Host: a", f"Authorization: Bearer {KEY}"]
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
 def busy(http, title="VLLM::EngineCore"):
     return processes(http.pid, title)[0].cpu_percent(0.5) > 20
 
@@ -97,9 +104,8 @@ def test_work_stops_when_the_caller_leaves(http, kind):
         pdf = data_url(pdf_of(*[picture("red")] * 1500))
         path, body = "/v1/ocr", {"model": "generated", "document": {"document_url": pdf}}
     content = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(content)}"
     with socket.create_connection((http.base_url.host, http.base_url.port)) as connection:
-        connection.sendall(f"{head}\r\n\r\n".encode() + content)
+        connection.sendall(head(path, len(content)) + content)
         eventually(lambda: busy(http, ":Engine-") or busy(http))
     time.sleep(1.5)
     assert not busy(http) and not busy(http, ":Preprocess")
@@ -141,8 +147,7 @@ def test_limits_are_named_before_the_memory_is_spent(http):
     with socket.create_connection(
         (http.base_url.host, http.base_url.port), timeout=30
     ) as connection:
-        head = f"POST /v1/ocr HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {2**30}"
-        connection.sendall(f"{head}\r\n\r\n".encode())  # and no body
+        connection.sendall(head("/v1/ocr", 2**30))  # and no body
         assert connection.recv(12) == b"HTTP/1.1 413"
     assert memory_mib(http.pid) - before < 200
 
@@ -246,6 +251,7 @@ def endless_pdf():
 
 
 def test_a_stream_that_loses_its_engine_ends_in_an_error(http):
+    assert right(http)
     with http.stream("POST", CHAT, json=ENDLESS | {"stream": True}) as reply:
         lines = filter(None, reply.iter_lines())
         next(lines)
@@ -255,3 +261,29 @@ def test_a_stream_that_loses_its_engine_ends_in_an_error(http):
         "unavailable",
         "data: [DONE]",
     )
+
+
+def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http, tmp_path):
+    environment = psutil.Process(http.pid).environ()
+    file = json.loads(Path(environment["HOME"], "serve.json").read_text())
+    file["applications"][0]["args"]["limits"] = {"seconds": 2}
+    (tmp_path / "new.json").write_text(json.dumps(file))
+    assert right(http)
+    (old,) = processes(http.pid, ":Ingress")
+    with http.stream("POST", CHAT, json=ENDLESS | {"stream": True, "n": 1}) as reply:
+        lines = filter(None, reply.iter_lines())
+        next(lines)
+        (core,) = processes(http.pid, "VLLM::EngineCore")
+        core.suspend()  # so that the answer is still being written when the new config arrives
+        command = ["run", tmp_path / "new.json", "--non-blocking", "--address", "auto"]
+        subprocess.run(
+            [Path(sys.executable).with_name("serve"), *command], env=environment, check=True
+        )
+        eventually(lambda: len(processes(http.pid, ":Ingress")) > 1)
+        core.resume()
+        *_, last, _ = lines
+    assert json.loads(last.removeprefix("data: "))["choices"][0]["finish_reason"] == "length"
+    eventually(lambda: not old.is_running() and http.get("/health").status_code == 200)
+    headers = {"x-request-timeout-seconds": "0", "x-request-disconnect-disabled": "?1"}
+    assert "limits.seconds" in refusal(http.post(CHAT, json=ENDLESS, headers=headers), 504)
+    eventually(lambda: not busy(http), seconds=1)

@@ -121,7 +121,8 @@ def save(folder):
         inputs = Qwen2VLImageProcessor(**IMAGE_SETTINGS)(page(colour), return_tensors="pt")
         with torch.no_grad():
             image = tower(inputs.pixel_values, *inputs.image_grid_thw[0, 1:].tolist())
-        framed = f"<|user|><|img|>{'<|imgpad|>' * len(image)}<|endofimg|>{prompt}<|endofuser|><|assistant|>"
+        slots = "<|imgpad|>" * len(image)
+        framed = f"<|user|><|img|>{slots}<|endofimg|>{prompt}<|endofuser|><|assistant|>"
         examples.append((image, tokenizer.encode(framed).ids, tokenizer.encode(text).ids))
 
     # Trained on the ids in use, with one more row that stands for all the others.

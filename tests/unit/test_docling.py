@@ -60,6 +60,7 @@ def test_prompt_and_tiles_agree_with_transformers(family, processor, size):
 
 def test_a_regions_text_leaves_out_the_rest_of_the_page(family):
     ask = family.ask("ocr_region", region=(0, 0, 100, 50))
-    raw = "Title</text>\n<text><loc_0><loc_20><loc_90><loc_40>in</text><text><loc_0><loc_60><loc_90><loc_90>out</text>"
+    raw = "Title</text>\n<text><loc_0><loc_20><loc_90><loc_40>in</text>"
+    raw += "<text><loc_0><loc_60><loc_90><loc_90>out</text>"
     frame = Frame(Size(width=500, height=500))
     assert family.postprocess(ask, Answer(ask, scripted(raw), "stop"), frame).text == "Title\nin"

@@ -88,7 +88,8 @@ def test_an_answer_that_is_no_layout_keeps_its_text_and_says_so():
 
 def test_tables_keep_only_their_structure():
     table = tables.clean(
-        '<table border=1>\n<tr><th rowspan="2" onclick="x()">a|b</th><td colspan=2>R&D<sup>1</sup></td></tr>'
+        '<table border=1>\n<tr><th rowspan="2" onclick="x()">a|b</th>'
+        "<td colspan=2>R&D<sup>1</sup></td></tr>"
         "<tr><td><script>x</script></td><td>1 < 2</td></tr>"
     )
     assert table == (

@@ -65,7 +65,8 @@ def test_a_loop_is_stopped_early_and_its_good_part_kept(families, name, raw, thi
 @pytest.mark.parametrize("columns", [1, 3, 24])
 def test_thirty_equal_rows_come_through_whole(families, columns):
     otsl = f"<otsl>{at(1)}" + ("<fcel>n/a" * columns + "<nl>") * 30 + "</otsl>"
-    html = f"[{cell(1, '<table>' + ('<tr>' + '<td>n/a</td>' * columns + '</tr>') * 30 + '</table>', 'Table')}]"
+    rows = ("<tr>" + "<td>n/a</td>" * columns + "</tr>") * 30
+    html = f"[{cell(1, f'<table>{rows}</table>', 'Table')}]"
     for name, raw in (("docling", otsl), ("dots", html)):
         stopped_at, reading = watch(families[name], "layout", raw)
         assert (stopped_at, reading.text.count("<tr>")) == (None, 30)
