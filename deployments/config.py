@@ -22,6 +22,8 @@ SET_ELSEWHERE = {
 class Replicas(Strict):
     min: NonNegativeInt = 1
     max: PositiveInt
+    target: PositiveInt | None = None  # requests for each replica, above which one is added
+    idle_seconds: PositiveInt = 600  # of too little work, before a replica is removed
 
     @model_validator(mode="before")
     @classmethod
@@ -43,6 +45,7 @@ class ModelConfig(Strict):
     aliases: tuple[str, ...] = ()
     tensor_parallel_size: PositiveInt = 1
     replicas: Replicas = Replicas(max=1)
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
     max_pixels: int | None = Field(default=None, ge=3136)
     trust_remote_code: bool = False
     engine: dict[str, Any] = {}
@@ -51,6 +54,8 @@ class ModelConfig(Strict):
     def _one_place(self) -> Self:
         for key in self.engine.keys() & SET_ELSEWHERE.keys():
             raise ValueError(f"Set `{SET_ELSEWHERE[key]}` on the model, not `engine.{key}`")
+        if self.gpu_share and self.tensor_parallel_size > 1:
+            raise ValueError("A tensor-parallel replica takes whole cards. Leave `gpu_share` out")
         context = self.engine.get("max_model_len", 1)
         if not isinstance(context, int) or context < 1:
             raise ValueError("`engine.max_model_len` must be a number of tokens, such as 8192")
@@ -92,6 +97,8 @@ class FetchConfig(Strict):
 class AppConfig(Strict):
     models: tuple[ModelConfig, ...] = Field(min_length=1)
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    accelerator_type: str | None = None
+    wait_for_nodes: bool | None = None  # by default, only on Kubernetes
     ingress: StageConfig = StageConfig()
     preprocess: StageConfig = StageConfig()
     postprocess: StageConfig = StageConfig()

@@ -12,6 +12,7 @@ from deployments.stage import end_replica
 from processors.errors import ServeError
 
 T = TypeVar("T")
+DECODER_FAILED = "decoder_failed"
 
 
 class Decoders:
@@ -55,7 +56,7 @@ class Decoders:
                 if code
                 else f"takes over {self.seconds} s (limits.decode_seconds) to decode"
             )
-            raise ServeError(f"The file {what}. Export it again.", 400, "unreadable_file")
+            raise ServeError(f"The file {what}. Export it again.", 400, DECODER_FAILED)
 
 
 def _quietly(function: Callable[..., object], *args: Any) -> None:

@@ -1,6 +1,7 @@
 """Engine: one vLLM AsyncLLM per replica."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable
 
 from deployments.catalog import Model
@@ -27,6 +28,7 @@ class Engine(Stage):
     async def __call__(
         self, prompt: Prompt, send: Callable[[Delta], None] | None = None
     ) -> Generation:
+        start = time.perf_counter()
         choices = [
             (query, n) for query in prompt.queries for n in range(query.sampling.get("n", 1))
         ]
@@ -42,7 +44,8 @@ class Engine(Stage):
             prompt_tokens=sum(len(q.tokenized.ids) for q in prompt.queries if q.tokenized),
             completion_tokens=sum(len(answer.ids) for answer in answers),
         )
-        return Generation(prompt.frame, tuple(answers), usage)
+        seconds = {"preprocess": prompt.seconds, "engine": time.perf_counter() - start}
+        return Generation(prompt.frame, tuple(answers), usage, seconds)
 
     async def stream(self, prompt: Prompt) -> AsyncGenerator[list[Delta] | Generation]:
         """What is new, as often as the caller takes it, and at the end all of it."""

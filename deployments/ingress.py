@@ -1,5 +1,6 @@
 """Ingress: checks a request, picks its model, and shapes the reply. It touches no pixels."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 from fastapi import FastAPI
@@ -10,8 +11,11 @@ from deployments.catalog import Catalog, Model
 from deployments.config import AppConfig
 from deployments.http.api import create_api
 from deployments.http.context import Context
+from deployments.metrics import Metrics
 from deployments.pipeline import Pipeline
 from deployments.stage import Stage
+
+DECODED_JOBS = 256  # for each engine replica: enough to fill its batch
 
 
 @serve.ingress()
@@ -27,8 +31,10 @@ class Ingress(Stage):
         pages_in_flight: int,
     ) -> None:
         super().__init__()
+        room = {m.name: asyncio.Semaphore(DECODED_JOBS * m.config.replicas.max) for m in models}
+        seconds = config.limits.seconds
         pipeline = Pipeline(
-            preprocess, engines, postprocess, config.limits.seconds, pages_in_flight
+            preprocess, engines, postprocess, seconds, pages_in_flight, room, Metrics()
         )
         self.context = Context(config, Catalog(models), pipeline, uploads)
 

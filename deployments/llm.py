@@ -15,6 +15,7 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from deployments.catalog import Model
 from processors.errors import closest
@@ -35,7 +36,9 @@ def start(model: Model, gpus: float) -> AsyncLLM:
     card = os.environ.get("CUDA_VISIBLE_DEVICES")
     turn = FileLock(Path(tempfile.gettempdir(), f"vlmserve-{os.getuid()}-card-{card}.lock"))
     with turn if 0 < gpus < 1 else nullcontext(), root_cause():
-        return AsyncLLM.from_vllm_config(config, disable_log_stats=True)
+        return AsyncLLM.from_vllm_config(
+            config, stat_loggers=[RayPrometheusStatLogger], disable_log_stats=True
+        )
 
 
 def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
@@ -48,6 +51,7 @@ def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
         "revision": setup.checkpoint.revision,
         "tokenizer": setup.tokenizer.source,
         "tokenizer_revision": setup.tokenizer.revision,
+        "served_model_name": model.name,  # labels vLLM's metrics
         "trust_remote_code": model.config.trust_remote_code,
         "tensor_parallel_size": ranks,
         "distributed_executor_backend": "uni" if ranks == 1 else "mp",

@@ -23,7 +23,6 @@ from ray.serve.schema import ServeDeploySchema
 
 from deployments.catalog import Model
 from deployments.config import AppConfig
-from deployments.placement import gpu_shares, uses_gpu
 from deployments.processes import end_session
 from processors.errors import ServeError, explain
 
@@ -58,8 +57,6 @@ def deploy(path: Path, report: Callable[[str, str], None]) -> None:
 
     report("status", "Starting Ray")
     ray.init(address="local", namespace="serve", include_dashboard=False)
-    if uses_gpu(config):
-        _check_cards(config, int(ray.cluster_resources().get("GPU", 0)))
     scripts.run.main(
         [str(path), "--non-blocking", "--app-dir", str(path.parent)], standalone_mode=False
     )
@@ -77,16 +74,6 @@ def deploy(path: Path, report: Callable[[str, str], None]) -> None:
                 names[n] for n, d in app.deployments.items() if n in names and d.status != "HEALTHY"
             ]
             report("status", f"Loading {', '.join(loading)}" if loading else "Starting the stages")
-
-
-def _check_cards(config: AppConfig, cards: int) -> None:
-    shares = zip(config.models, gpu_shares(config.models, cards), strict=True)
-    needed = sum(max(model.replicas.min, 1) * share for model, share in shares)
-    if needed > cards:
-        raise ServeError(
-            f"The config needs {needed:g} GPUs, and this machine has {cards}. Lower "
-            "`tensor_parallel_size` or `replicas`, or install the `cpu` extra in place of `gpu`."
-        )
 
 
 def _cause(traceback: str) -> str:

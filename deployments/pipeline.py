@@ -2,8 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+import time
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,6 +21,8 @@ from ray import exceptions
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
+from deployments.decoders import DECODER_FAILED
+from deployments.metrics import Metrics
 from deployments.stage import root_of
 from processors.errors import ServeError, internal_error, unavailable
 from processors.messages import Delta, Finding, Generation, Job, Outcome, Wanted
@@ -33,9 +45,12 @@ class Pipeline:
     postprocess: DeploymentHandle
     seconds: int
     pages_in_flight: int
+    room: Mapping[str, asyncio.Semaphore]  # by model, for jobs with images
+    metrics: Metrics
 
     async def run(self, job: Job, wanted: Wanted) -> Outcome:
         """A page that loops, fills the context or cannot be parsed gets a second try."""
+        self.metrics.begin(job)
         deadline = self._deadline()
         outcome = await self._once(job, wanted, deadline)
         again = [
@@ -61,39 +76,63 @@ class Pipeline:
     async def _once(self, job: Job, wanted: Wanted, deadline: float) -> Outcome:
         async def generate(suspect: bool) -> Generation:
             # The prompt is passed on unawaited, so that pixels never visit the ingress.
-            prompt = self.preprocess.remote(job, suspect)
+            prompt = self.preprocess.remote(replace(job, suspect=job.suspect or suspect))
             generation = self.engines[job.model].remote(prompt)
             with _cancelling(prompt, generation):
                 return await generation
 
-        return await self._finish(await _patiently(generate, deadline), wanted, deadline)
+        async with self._room(job, deadline):
+            generation = await _patiently(generate, deadline)
+        return await self._finish(generation, wanted, deadline)
+
+    @asynccontextmanager
+    async def _room(self, job: Job, deadline: float) -> AsyncIterator[None]:
+        """A small file can become many megabytes of pixels, so a job waits before it is decoded."""
+        room = self.room[job.model] if job.images else asyncio.Semaphore()
+        await _patiently(lambda _: room.acquire(), deadline)
+        try:
+            yield
+        finally:
+            room.release()
 
     async def _finish(self, generation: Generation, wanted: Wanted, deadline: float) -> Outcome:
-        return await _patiently(lambda _: self.postprocess.remote(generation, wanted), deadline)
+        start = time.perf_counter()
+        outcome = await _patiently(lambda _: self.postprocess.remote(generation, wanted), deadline)
+        self.metrics.passed(
+            outcome, generation.seconds | {"postprocess": time.perf_counter() - start}
+        )
+        return outcome
 
     async def stream(self, job: Job, wanted: Wanted) -> AsyncGenerator[list[Delta] | Outcome]:
+        self.metrics.begin(job)
         deadline = self._deadline()
 
         async def begin(suspect: bool) -> tuple[Any, Any]:
-            prompt = self.preprocess.remote(job, suspect)
+            prompt = self.preprocess.remote(replace(job, suspect=job.suspect or suspect))
             steps = self.engines[job.model].options(stream=True).stream.remote(prompt)
             with _cancelling(prompt, steps):
                 return steps, await anext(steps)
 
         # Once something has been sent, there is no second attempt.
-        steps, step = await _patiently(begin, deadline)
-        with _cancelling(steps):
-            while isinstance(step, list):
-                yield step
-                step = await _patiently(lambda _: anext(steps), deadline, attempts=1)
+        async with self._room(job, deadline):
+            steps, step = await _patiently(begin, deadline)
+            with _cancelling(steps):
+                while isinstance(step, list):
+                    yield step
+                    step = await _patiently(lambda _: anext(steps), deadline, attempts=1)
         yield await self._finish(step, wanted, deadline)
 
     def run_pages(self, work: Iterable[tuple[Job, Wanted]]) -> AsyncGenerator[Outcome | ServeError]:
         """In order and a few at a time, so that a long document leaves room for other callers."""
+        crashes = False
 
         async def run(page: tuple[Job, Wanted]) -> Outcome:
+            nonlocal crashes
             try:
-                return await self.run(*page)
+                return await self.run(replace(page[0], suspect=crashes), page[1])
+            except ServeError as error:
+                crashes |= error.code == DECODER_FAILED  # its other pages get no replica to kill
+                raise
             except exceptions.RayTaskError as error:
                 logger.exception("A page failed")  # a bug, which must not cost the other pages
                 raise internal_error() from error
@@ -119,13 +158,15 @@ async def _patiently(
     attempt: Callable[[bool], Awaitable[T]], deadline: float, attempts: int = ATTEMPTS
 ) -> T:
     """Try again when a replica is lost. The flag says so: this file may be what killed it."""
-    for number in range(attempts):
+    number, lives = 0, float(attempts)
+    while True:
         try:
             async with asyncio.timeout_at(deadline):
                 return await attempt(number > 0)
         except Exception as raised:
             error = root_of(raised)
             if isinstance(error, ServeError):
+                error.stage = _stage_of(raised)
                 raise error from None
             if isinstance(error, TimeoutError):
                 late = "The answer was not ready in time (limits.seconds). Try again, or ask less."
@@ -134,9 +175,12 @@ async def _patiently(
                 raise unavailable("The model failed to load; the server's log says why.") from None
             if not isinstance(error, LOST):
                 raise
-        # Serve needs a moment to stop routing to the replica.
-        await asyncio.sleep(0.2 * 5**number if number + 1 < attempts else 0)
-    raise unavailable("A replica was lost while it worked on this request.")
+            # A lost node's replicas are only "unavailable" until Ray has given up on it.
+            unsure = attempts > 1 and isinstance(error, exceptions.ActorUnavailableError)
+        number, lives = number + 1, lives - (0.125 if unsure else 1)
+        if lives <= 0:
+            raise unavailable("A replica was lost while it worked on this request.")
+        await asyncio.sleep(0.2 if number == 1 else 1)  # for Serve to stop routing to it
 
 
 @contextmanager
@@ -148,6 +192,12 @@ def _cancelling(*responses: Any) -> Iterator[None]:
         for response in responses:
             response.cancel()
         raise
+
+
+def _stage_of(error: BaseException) -> str:
+    """Ray's text for an error names the replica that it was first raised in last."""
+    stages = re.findall(r"ServeReplica:[^:]*:(Preprocess|Engine|Postprocess|Uploads)", str(error))
+    return stages[-1].lower() if stages else "ingress"
 
 
 def _partial(finding: Finding) -> bool:

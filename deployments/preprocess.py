@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -34,11 +35,14 @@ class Preprocess(Stage):
         self.decoders = Decoders(config.limits.decode_seconds)
         self.prompters = {model.name: _prompter(model) for model in models}
 
-    async def __call__(self, job: Job, suspect: bool = False) -> Prompt:
-        if job.chat:
-            return await self._chat(job, job.chat, suspect)
+    async def __call__(self, job: Job) -> Prompt:
+        start = time.perf_counter()
+        prompt = await (self._chat(job, job.chat) if job.chat else self._tasks(job))
+        return replace(prompt, seconds=time.perf_counter() - start)
+
+    async def _tasks(self, job: Job) -> Prompt:
         family, prompter = self.catalog[job.model].family, self.prompters[job.model]
-        decode = await self._decoder(job.images[0], "image", suspect)
+        decode = await self._decoder(job.images[0], "image", job.suspect)
 
         def prompt() -> Prompt:
             image, frame = decode()
@@ -56,10 +60,10 @@ class Preprocess(Stage):
 
         return await self.decoders.run(prompt)
 
-    async def _chat(self, job: Job, chat: Chat, suspect: bool) -> Prompt:
+    async def _chat(self, job: Job, chat: Chat) -> Prompt:
         family, prompter = self.catalog[job.model].family, self.prompters[job.model]
         settled = placeholders.settle(chat, prompter.placeholders)
-        tokenized, frames = await self._tokenized(job, chat, suspect)
+        tokenized, frames = await self._tokenized(job, chat)
         if tokenized.decoder_ids and not tokenized.images:
             raise ServeError(f"{job.model} needs an image. Add an `image_url` part.")
         frame = frames[0] if len(frames) == 1 else None
@@ -67,36 +71,27 @@ class Preprocess(Stage):
         sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
         return Prompt(frame, (Query(ask, tokenized, sampling),))
 
-    async def _tokenized(
-        self, job: Job, chat: Chat, suspect: bool
-    ) -> tuple[Tokenized, list[Frame]]:
+    async def _tokenized(self, job: Job, chat: Chat) -> tuple[Tokenized, list[Frame]]:
         family, prompter = self.catalog[job.model].family, self.prompters[job.model]
         if job.images and not family.sees:
             raise ServeError(f"{job.model} takes only text. Leave the images out.")
-        _check_length(
-            sum(len(p.get("text", "")) for m in chat.messages for p in m["content"]), prompter
-        )
+        _check_length(sum(map(len, chat.texts)), prompter)
+        pixels: list[Pixels] = []
+        frames: list[Frame] = []
 
-        def prepare(decode: Decode) -> tuple[Pixels, Frame]:
+        def prepare(decode: Decode) -> None:
             image, frame = decode()
-            pixels = family.preprocess_for_chat(image, chat.image_options)
-            return pixels, replace(frame, plan=pixels.plan)
+            pixels.append(family.preprocess_for_chat(image, chat.image_options))
+            frames.append(replace(frame, plan=pixels[-1].plan))
 
-        prepared, area = [], 0
+        limit = self.limits.image_pixels
         for source in job.images:
-            prepared.append(
-                await self.decoders.run(prepare, await self._decoder(source, "image_url", suspect))
-            )
-            if (area := area + prepared[-1][0].data.size // 3) > self.limits.image_pixels:
-                raise over_limit(
-                    "The images have too many pixels", "image_pixels", self.limits.image_pixels
-                )
-        pixels = [pixels for pixels, _ in prepared]
+            await self.decoders.run(prepare, await self._decoder(source, "image_url", job.suspect))
+            if sum(held.data.size for held in pixels) > 3 * limit:
+                raise over_limit("The images have too many pixels", "image_pixels", limit)
         if pixels and not prompter.takes_typed_placeholders:
             chat = placeholders.settle(chat, prompter.placeholders)
-        return await asyncio.to_thread(prompter.build_prompt, chat, pixels), [
-            f for _, f in prepared
-        ]
+        return await asyncio.to_thread(prompter.build_prompt, chat, pixels), frames
 
     async def _decoder(self, source: Source, field: str, suspect: bool) -> Decode:
         """Fetch a file, and return what decodes it."""
@@ -127,7 +122,7 @@ class Preprocess(Stage):
 
     async def tokenize_chat(self, job: Job) -> Tokens:
         assert job.chat
-        tokenized, _ = await self._tokenized(job, job.chat, suspect=False)
+        tokenized, _ = await self._tokenized(job, job.chat)
         return self._tokens(job.model, tokenized.ids)
 
     def _tokens(self, model: str, ids: Sequence[int]) -> Tokens:

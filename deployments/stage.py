@@ -16,6 +16,8 @@ from processors.errors import ServeError
 class Stage:
     def __init__(self) -> None:
         _listen_only_on_node_address()
+        # Ray would print a refusal that was passed on between stages, and never awaited here.
+        os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
         logging.getLogger("ray.serve").addFilter(_not_a_refusal)
 
 
@@ -26,7 +28,7 @@ def _not_a_refusal(record: logging.LogRecord) -> bool:
 
 def root_of(error: BaseException | None) -> BaseException | None:
     """An error as it was raised, however many stages it has crossed."""
-    if type(error) is RayServeException and error.__context__:  # an earlier stage's replica died
+    if error and type(error) is RayServeException and error.__context__:  # an earlier stage died
         error = error.__context__
     while isinstance(error, RayTaskError):
         error = error.cause

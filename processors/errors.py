@@ -8,6 +8,8 @@ from typing import Any, Protocol
 class ServeError(Exception):
     """A failure whose message names the cause and the fix. Any other exception is a bug."""
 
+    stage = "ingress"  # where it arose, for the metrics
+
     def __init__(self, message: str, status: int = 400, code: str = "invalid_request") -> None:
         super().__init__(message, status, code)  # all three, so that it survives pickling
         self.message = message

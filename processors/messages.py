@@ -66,6 +66,10 @@ class Chat:
         return cls([{"role": "user", "content": [IMAGE_PART, {"type": "text", "text": text}]}])
 
     @property
+    def texts(self) -> list[str]:
+        return [part.get("text", "") for message in self.messages for part in message["content"]]
+
+    @property
     def last_text(self) -> str:
         return "".join(part.get("text", "") for part in self.messages[-1]["content"]).strip()
 
@@ -79,6 +83,7 @@ class Job:
     asks: tuple[Ask, ...] = ()
     chat: Chat | None = None
     sampling: Sampling = field(default_factory=dict)
+    suspect: bool = False  # its file may be what killed a replica, so try it in a spare process
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,7 @@ class Prompt:
 
     frame: Frame | None  # None unless there is exactly one image
     queries: tuple[Query, ...]
+    seconds: float = 0  # spent making it
 
 
 class Token(NamedTuple):
@@ -159,6 +165,7 @@ class Generation:
     frame: Frame | None
     answers: tuple[Answer, ...]
     usage: Usage
+    seconds: dict[str, float]  # by stage
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,9 @@ from processors.errors import ServeError
 from processors.messages import IMAGE_PART, Chat
 
 
-def typed(chat: Chat, pattern: str) -> int:
-    texts = (part.get("text", "") for message in chat.messages for part in message["content"])
-    return sum(len(re.findall(pattern, text)) for text in texts) if pattern else 0
-
-
 def settle(chat: Chat, pattern: str) -> Chat:
     """The conversation with each typed placeholder replaced by one of its image parts."""
-    count = typed(chat, pattern)
+    count = sum(len(re.findall(pattern, text)) for text in chat.texts) if pattern else 0
     images = sum(message["content"].count(IMAGE_PART) for message in chat.messages)
     if count > images:
         raise ServeError(

@@ -13,8 +13,9 @@ BUILDER = "deployments.app:build"
 
 
 def bundled() -> dict[str, Any]:
-    files = resources.files("configs").iterdir()
-    return {f.name.removesuffix(".yaml"): f for f in files if f.name.endswith(".yaml")}
+    root = resources.files("configs")
+    files = [("", f) for f in root.iterdir()] + [("gpu/", f) for f in (root / "gpu").iterdir()]
+    return {at + f.name.removesuffix(".yaml"): f for at, f in files if f.name.endswith(".yaml")}
 
 
 def compose(config: str | None, models: Sequence[str], port: int | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from deployments.http import errors
 from deployments.uploads import SIGNED_LINK
 from processors.errors import ServeError
 
-OPEN = {"/health", "/", "/docs", "/openapi.json"}
+OPEN = {"/health", "/docs", "/openapi.json"}
 FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 

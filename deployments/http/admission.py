@@ -1,6 +1,7 @@
 """Bounds the requests and bytes that an ingress replica holds, and refuses the rest at once."""
 
 import asyncio
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from processors.errors import ServeError, over_limit
 class Admission:
     app: ASGIApp
     limits: Limits
+    report: Callable[[int, int], None]  # takes the requests and bytes that are held
     requests: int = 0
     bytes: int = 0
 
@@ -49,11 +51,13 @@ class Admission:
             except ServeError as error:
                 await errors.reply(scope["path"], error)(scope, receive, send)
                 return
+            self.report(self.requests, self.bytes)
             TICKET.set(ticket)
             await self.app(scope, counted, send)
         finally:
             self.requests -= 1
             self.bytes -= ticket.held
+            self.report(self.requests, self.bytes)
 
 
 @dataclass

@@ -9,6 +9,7 @@ from deployments.http import chat, errors, files, ocr, status, tasks, tokens
 from deployments.http.access import Access
 from deployments.http.admission import Admission
 from deployments.http.context import Context
+from deployments.http.observe import Observe
 
 
 def create_api(context: Context) -> FastAPI:
@@ -21,8 +22,11 @@ def create_api(context: Context) -> FastAPI:
     )
     api.state.context = context
     errors.install(api)
-    api.add_middleware(Admission, limits=context.config.limits)
+    api.add_middleware(
+        Admission, limits=context.config.limits, report=context.pipeline.metrics.holding
+    )
     api.add_middleware(Access, key=os.environ.get("VLMSERVE_API_KEY"))
+    api.add_middleware(Observe, metrics=context.pipeline.metrics)
     for routes in (tasks, ocr, files, chat, tokens, status):
         api.include_router(routes.router)
     return api

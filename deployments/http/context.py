@@ -7,6 +7,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.catalog import Catalog
 from deployments.config import AppConfig
+from deployments.http.admission import TICKET
 from deployments.pipeline import Pipeline, call
 from deployments.uploads import SIGNED_LINK
 
@@ -23,7 +24,12 @@ class Context:
         link = isinstance(given, str) and SIGNED_LINK.fullmatch(given)
         if not link:
             return given
-        data: bytes = await call(self.uploads.read_signed, *link.groups())
+        return await self.content(self.uploads.read_signed, *link.groups())
+
+    async def content(self, method: DeploymentHandle, *args: str) -> bytes:
+        """A file from another stage. It counts against the bytes that the ingress may hold."""
+        data = await call(method, *args)
+        TICKET.get().hold(len(data))
         return data
 
 

@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from deployments.metrics import TRACE, Trace
 from processors.errors import ServeError, explain, internal_error
 
 MISTRAL = ("/v1/ocr", "/v1/files")
@@ -38,7 +39,7 @@ def install(api: FastAPI) -> None:
 
 def body(path: str, raised: Exception) -> dict[str, Any]:
     """An error in the shape of the protocol that the path belongs to."""
-    error = _as_serve_error(raised)
+    error = TRACE.get(Trace()).error = _as_serve_error(raised)
     kind = "invalid_request_error" if error.status < 500 else "server_error"
     # A message may quote a caller's text, and that may hold half of a surrogate pair.
     message = error.message.encode(errors="replace").decode()

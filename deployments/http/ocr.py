@@ -11,9 +11,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from deployments.http import bodies, replies
-from deployments.http.admission import TICKET
 from deployments.http.context import Context, context_of
-from deployments.pipeline import call
 from processors.errors import ServeError, over_limit
 from processors.messages import Job, Page, Wanted
 from processors.ocr_pages import PageOptions, PageWriter, failed_page
@@ -98,12 +96,14 @@ async def read_document(request: Request) -> Response:
         async with aclosing(context.pipeline.run_pages(map(work, indexes))) as outcomes:
             async for outcome in outcomes:
                 if not isinstance(outcome, ServeError):
-                    yield writer.write(next(numbers), outcome)
+                    page = writer.write(next(numbers), outcome)
                 # Clients do not retry a 200, so a page is given up only for a fault of its own.
                 elif len(indexes) == 1 or (outcome.status == 503 and not body.stream):
                     raise outcome
                 else:
-                    yield failed_page(next(numbers), outcome.message)
+                    page = failed_page(next(numbers), outcome.message)
+                context.pipeline.metrics.pages.inc(1, {"model": model.name, "status": page.status})
+                yield page
 
     def reply(pages: list[OcrPage], done: int) -> OcrReply:
         usage = OcrUsage(pages_processed=done, pages_total=len(indexes), doc_size_bytes=len(data))
@@ -143,17 +143,11 @@ def select(pages: list[int] | str | None, count: int, limit: int) -> list[int]:
 
 
 async def _content(context: Context, document: Document) -> bytes:
-    if isinstance(document.document_url, bytes):
-        return document.document_url
-    data: bytes | str
     if document.file_id is not None:
-        data = await call(context.uploads.read, document.file_id)
-    else:
-        field = "image_url" if document.image_url else "document_url"
-        url = document.image_url.url if document.image_url else document.document_url or ""
-        data = await context.source(url)
-    if isinstance(data, str):
-        data = await call(context.pipeline.preprocess.fetch, data, field)
-    assert isinstance(data, bytes)
-    TICKET.get().hold(len(data))
-    return data
+        return await context.content(context.uploads.read, document.file_id)
+    field = "image_url" if document.image_url else "document_url"
+    given = document.image_url.url if document.image_url else document.document_url or ""
+    source = await context.source(given)
+    if isinstance(source, bytes):
+        return source
+    return await context.content(context.pipeline.preprocess.fetch, source, field)

@@ -1,16 +1,18 @@
-"""GET /health and /v1/models. Neither calls an Engine, so neither wakes one."""
+"""GET /health, /metrics and /v1/models. None calls an Engine, so none wakes one."""
 
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 from ray import serve
 from ray.serve.schema import DeploymentStatusOverview
 
+from deployments import metrics
 from deployments.http.context import context_of
 
 router = APIRouter()
-State = Literal["ready", "idle", "starting", "failed"]
+State = Literal["ready", "idle", "starting", "unschedulable", "failed"]
 
 
 class Health(BaseModel):
@@ -22,14 +24,20 @@ class Health(BaseModel):
 def health(request: Request, response: Response) -> Health:
     """200 when every model is ready or idle."""
     deployments = serve.status().applications[serve.get_replica_context().app_name].deployments
-    shared = [deployments[stage] for stage in ("Preprocess", "Postprocess")]
+    shared = [deployments.get(stage) for stage in ("Preprocess", "Postprocess")]
     states = {
-        model.name: _worst([deployments[model.deployment], *shared])
+        model.name: _worst([deployments.get(model.deployment), *shared])
         for model in context_of(request).catalog.models
     }
     healthy = all(state in ("ready", "idle") for state in states.values())
     response.status_code = 200 if healthy else 503
     return Health(status="ok" if healthy else "unavailable", models=states)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def show_metrics() -> Response:
+    """The whole service's series, a few seconds old."""
+    return Response(await metrics.collect(), media_type="text/plain; version=0.0.4")
 
 
 @router.get("/v1/models")
@@ -55,14 +63,18 @@ async def list_models(request: Request) -> dict[str, Any]:
     return {"object": "list", "data": data}
 
 
-def _worst(stages: list[DeploymentStatusOverview]) -> State:
-    order: list[State] = ["failed", "starting", "idle", "ready"]
+def _worst(stages: list[DeploymentStatusOverview | None]) -> State:
+    order: list[State] = ["failed", "unschedulable", "starting", "idle", "ready"]
     return min(map(_state, stages), key=order.index)
 
 
-def _state(stage: DeploymentStatusOverview) -> State:
+def _state(stage: DeploymentStatusOverview | None) -> State:
+    if stage is None:  # a redeploy is being built
+        return "starting"
     if stage.replica_states.get("RUNNING"):
         return "ready"
     if stage.status == "DEPLOY_FAILED":
         return "failed"
+    if "to be scheduled" in stage.message:  # Serve's words, after 30 s with no room in the cluster
+        return "unschedulable"
     return "idle" if stage.status in ("HEALTHY", "DOWNSCALING") else "starting"

@@ -17,9 +17,10 @@ import pytest
 import torch
 
 from deployments.processes import end_session
-from tests.support import ROOT, data_url, ok
+from processors.errors import ServeError
+from tests.support import ROOT, data_url, ok, serve_file
 from tests.support import florence as generated
-from vlmserve.service import local_environment
+from vlmserve.service import local_environment, running
 
 BIN = Path(sys.executable).parent
 
@@ -102,6 +103,13 @@ def test_up_stays_on_loopback_and_stops_all_it_started(florence, number, when):
     assert not alive(started)
     assert not home.exists()
     assert set(os.listdir("/dev/shm")) <= shared_memory  # noqa: PTH208
+
+
+def test_asking_for_a_card_that_is_not_there_does_not_wait(florence):
+    file = serve_file({"source": str(florence)}, device="gpu", accelerator_type="T4")
+    file["applications"][0]["args"]["models"][0]["tensor_parallel_size"] = 64
+    with pytest.raises(ServeError, match="needs 64 T4 cards"), running(file):
+        pass
 
 
 def test_up_names_missing_and_unknown_tensors(tmp_path):

@@ -4,8 +4,6 @@ import io
 import json
 import socket
 import struct
-import subprocess
-import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +19,9 @@ from reportlab.pdfgen.canvas import Canvas
 from benchmarks import soak
 from benchmarks.meter import memory_mib
 from tests.support import data_url, ok, pdf_of, refusal, saved, serving, user
-from tests.support.faults import VICTIMS, kill, mixed_request, processes
+from tests.support.faults import VICTIMS, kill, processes, redeploy, right
 from tests.support.florence import picture
+from tests.support.tools import eventually
 
 KEY = "key-of-this-test"
 LIMITS = {"queued_requests": 8, "seconds": 90, "decode_seconds": 6, "upload_bytes": 1_000_000}
@@ -37,21 +36,6 @@ def http(florence):
         with serving({"source": str(florence), "name": "generated"}, limits=LIMITS) as http:
             http.headers["Authorization"] = f"Bearer {KEY}"
             yield http
-
-
-def right(http, number=0):
-    path, body, is_right = mixed_request(number)
-    reply = http.post(path, json=body)
-    assert is_right(reply), (reply.status_code, reply.text)
-    return True
-
-
-def eventually(condition, seconds=90):
-    for _ in range(seconds * 4):
-        if condition():
-            return
-        time.sleep(0.25)
-    pytest.fail("the condition never came to hold")
 
 
 def head(path, length):
@@ -263,11 +247,9 @@ def test_a_stream_that_loses_its_engine_ends_in_an_error(http):
     )
 
 
-def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http, tmp_path):
-    environment = psutil.Process(http.pid).environ()
-    file = json.loads(Path(environment["HOME"], "serve.json").read_text())
+def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http):
+    file = json.loads(Path(psutil.Process(http.pid).environ()["HOME"], "serve.json").read_text())
     file["applications"][0]["args"]["limits"] = {"seconds": 2}
-    (tmp_path / "new.json").write_text(json.dumps(file))
     assert right(http)
     (old,) = processes(http.pid, ":Ingress")
     with http.stream("POST", CHAT, json=ENDLESS | {"stream": True, "n": 1}) as reply:
@@ -275,10 +257,7 @@ def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http, tmp_path):
         next(lines)
         (core,) = processes(http.pid, "VLLM::EngineCore")
         core.suspend()  # so that the answer is still being written when the new config arrives
-        command = ["run", tmp_path / "new.json", "--non-blocking", "--address", "auto"]
-        subprocess.run(
-            [Path(sys.executable).with_name("serve"), *command], env=environment, check=True
-        )
+        redeploy(http.pid, file)
         eventually(lambda: len(processes(http.pid, ":Ingress")) > 1)
         core.resume()
         *_, last, _ = lines

@@ -1,7 +1,11 @@
 """Finding and killing the service's own processes, and requests whose answers tell them apart."""
 
+import json
+import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -26,6 +30,22 @@ def kill(pid, title):
     victim = processes(pid, title)[0]
     victim.kill()
     return victim.pid
+
+
+def redeploy(pid, file):
+    """Send a new config to the service that `pid` runs."""
+    environment = psutil.Process(pid).environ()
+    path = Path(environment["HOME"], "new.json")
+    path.write_text(json.dumps(file))
+    command = [Path(sys.executable).with_name("serve"), "run", path, "--non-blocking"]
+    subprocess.run([*command, "--address", "auto"], env=environment, check=True)
+
+
+def right(http, number=0):
+    path, body, is_right = mixed_request(number)
+    reply = http.post(path, json=body)
+    assert is_right(reply), (reply.status_code, reply.text)
+    return True
 
 
 @cache

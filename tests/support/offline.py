@@ -35,6 +35,8 @@ def main(job):
     engine = LLMEngine.from_engine_args(
         EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
     )
+    # What a GPU does as it starts, and a CPU otherwise never would.
+    engine.collective_rpc(lambda worker: worker.model_runner.profile_run())
     for number, text in enumerate(texts):
         pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
         prompt = family.build_prompt(Chat.about_image(text), [pixels])

@@ -73,7 +73,9 @@ def test_bytes_in_flight_are_bounded_and_given_back():
             await release.wait()
             await Response()(scope, receive, send)
 
-        transport = httpx.ASGITransport(Admission(app, Limits(queued_bytes=100)))
+        transport = httpx.ASGITransport(
+            Admission(app, Limits(queued_bytes=100), lambda *held: None)
+        )
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             first = asyncio.create_task(client.post("/v1/ocr", content=bytes(80)))
             await asyncio.sleep(0.01)

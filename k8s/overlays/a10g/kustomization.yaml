@@ -1,0 +1,11 @@
+resources: [../../base]
+components: [../../gpu]
+patches:
+  - target: {kind: RayService}
+    patch: |
+      - op: replace
+        path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchExpressions/0/values
+        value: [NVIDIA-A10G]
+replacements:
+  - source: {kind: ConfigMap, name: vlmserve-configs, fieldPath: data.a10g}
+    targets: [{select: {kind: RayService}, fieldPaths: [spec.serveConfigV2]}]

@@ -1,0 +1,38 @@
+"""Outside programs that some slow tests run, each on loopback and ended by its own id."""
+
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from deployments.processes import end_session
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH; .ci/run installs it")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(*command, **options):
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        end_session(process.pid)
+        process.wait()
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.25)
+    return found
