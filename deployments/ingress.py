@@ -14,6 +14,7 @@ from deployments.http.context import Context
 from deployments.metrics import Metrics
 from deployments.pipeline import Pipeline
 from deployments.stage import Stage
+from deployments.states import States
 
 DECODED_JOBS = 256  # for each engine replica: enough to fill its batch
 
@@ -34,7 +35,14 @@ class Ingress(Stage):
         room = {m.name: asyncio.Semaphore(DECODED_JOBS * m.config.replicas.max) for m in models}
         seconds = config.limits.seconds
         pipeline = Pipeline(
-            preprocess, engines, postprocess, seconds, pages_in_flight, room, Metrics()
+            preprocess,
+            engines,
+            postprocess,
+            seconds,
+            pages_in_flight,
+            room,
+            States(models),
+            Metrics(),
         )
         self.context = Context(config, Catalog(models), pipeline, uploads)
 

@@ -24,6 +24,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.decoders import DECODER_FAILED
 from deployments.metrics import Metrics
 from deployments.stage import root_of
+from deployments.states import States
 from processors.errors import ServeError, internal_error, unavailable
 from processors.messages import Delta, Finding, Generation, Job, Outcome, Wanted
 from processors.ordered import in_order_async
@@ -46,6 +47,7 @@ class Pipeline:
     seconds: int
     pages_in_flight: int
     room: Mapping[str, asyncio.Semaphore]  # by model, for jobs with images
+    states: States
     metrics: Metrics
 
     async def run(self, job: Job, wanted: Wanted) -> Outcome:
@@ -81,7 +83,7 @@ class Pipeline:
             with _cancelling(prompt, generation):
                 return await generation
 
-        async with self._room(job, deadline):
+        async with self.states.unless_failed(job.model), self._room(job, deadline):
             generation = await _patiently(generate, deadline)
         return await self._finish(generation, wanted, deadline)
 
@@ -115,7 +117,8 @@ class Pipeline:
 
         # Once something has been sent, there is no second attempt.
         async with self._room(job, deadline):
-            steps, step = await _patiently(begin, deadline)
+            async with self.states.unless_failed(job.model):
+                steps, step = await _patiently(begin, deadline)
             with _cancelling(steps):
                 while isinstance(step, list):
                     yield step

@@ -5,14 +5,12 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
-from ray import serve
-from ray.serve.schema import DeploymentStatusOverview
 
 from deployments import metrics
 from deployments.http.context import context_of
+from deployments.states import State
 
 router = APIRouter()
-State = Literal["ready", "idle", "starting", "unschedulable", "failed"]
 
 
 class Health(BaseModel):
@@ -21,14 +19,9 @@ class Health(BaseModel):
 
 
 @router.get("/health", responses={503: {"model": Health}})
-def health(request: Request, response: Response) -> Health:
+async def health(request: Request, response: Response) -> Health:
     """200 when every model is ready or idle."""
-    deployments = serve.status().applications[serve.get_replica_context().app_name].deployments
-    shared = [deployments.get(stage) for stage in ("Preprocess", "Postprocess")]
-    states = {
-        model.name: _worst([deployments.get(model.deployment), *shared])
-        for model in context_of(request).catalog.models
-    }
+    states = await context_of(request).pipeline.states.current()
     healthy = all(state in ("ready", "idle") for state in states.values())
     response.status_code = 200 if healthy else 503
     return Health(status="ok" if healthy else "unavailable", models=states)
@@ -61,20 +54,3 @@ async def list_models(request: Request) -> dict[str, Any]:
         for model in context_of(request).catalog.models
     ]
     return {"object": "list", "data": data}
-
-
-def _worst(stages: list[DeploymentStatusOverview | None]) -> State:
-    order: list[State] = ["failed", "unschedulable", "starting", "idle", "ready"]
-    return min(map(_state, stages), key=order.index)
-
-
-def _state(stage: DeploymentStatusOverview | None) -> State:
-    if stage is None:  # a redeploy is being built
-        return "starting"
-    if stage.replica_states.get("RUNNING"):
-        return "ready"
-    if stage.status == "DEPLOY_FAILED":
-        return "failed"
-    if "to be scheduled" in stage.message:  # Serve's words, after 30 s with no room in the cluster
-        return "unschedulable"
-    return "idle" if stage.status in ("HEALTHY", "DOWNSCALING") else "starting"

@@ -229,4 +229,9 @@ def test_one_failed_model_leaves_the_others_serving(cluster, tmp_path):
     )
     assert (http.get("/health").status_code, http.get("/-/healthz").status_code) == (503, 200)
     right(http, 0)
-    assert http.post("/v1/tasks", json=mixed_request(0)[1] | {"model": "broken"}).status_code == 503
+    assert (
+        http.post(
+            "/v1/tasks", json=mixed_request(0)[1] | {"model": "broken"}, timeout=30
+        ).status_code
+        == 503
+    )
