@@ -2,6 +2,7 @@
 rule_files: [rules.yaml]
 tests:
   - name: all is well, but for callers' own mistakes and limits
+    interval: 1m
     input_series:
       - {series: 'ray_serve_deployment_replica_healthy{application="vlmserve", deployment="Ingress"}', values: 1x40}
       - {series: 'vlmserve_requests_total{model="a", status="200"}', values: 0+100x40}
@@ -14,6 +15,7 @@ tests:
       - {eval_time: 30m, alertname: VlmserveOverloaded, exp_alerts: []}
       - {eval_time: 30m, alertname: VlmserveBadAnswers, exp_alerts: []}
   - name: all is wrong
+    interval: 1m
     input_series:
       - {series: 'vlmserve_requests_total{model="a", status="503"}', values: 0+10x40}
       - {series: 'vlmserve_requests_total{model="none", status="429"}', values: 0+10x40}
