@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import ray
 from ray.exceptions import RayTaskError
 from ray.serve._private import replica
+from ray.serve._private.logging_utils import ServeContextFilter
 from ray.serve.exceptions import RayServeException
 
 from processors.errors import ServeError
@@ -18,7 +19,10 @@ class Stage:
         _listen_only_on_node_address()
         # Ray would print a refusal that was passed on between stages, and never awaited here.
         os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
-        logging.getLogger("ray.serve").addFilter(_not_a_refusal)
+        logger = logging.getLogger("ray.serve")
+        logger.addFilter(_not_a_refusal)
+        # With its access log off, Serve would write no request ids to its log files.
+        logger.addFilter(ServeContextFilter())
 
 
 def _not_a_refusal(record: logging.LogRecord) -> bool:
