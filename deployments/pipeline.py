@@ -77,8 +77,7 @@ class Pipeline:
 
     async def _once(self, job: Job, wanted: Wanted, deadline: float) -> Outcome:
         async def generate(suspect: bool) -> Generation:
-            # The prompt is passed on unawaited, so that pixels never visit the ingress.
-            prompt = self.preprocess.remote(replace(job, suspect=job.suspect or suspect))
+            prompt = self._prompt(job, suspect)
             generation = self.engines[job.model].remote(prompt)
             with _cancelling(prompt, generation):
                 return await generation
@@ -86,6 +85,10 @@ class Pipeline:
         async with self.states.unless_failed(job.model), self._room(job, deadline):
             generation = await _patiently(generate, deadline)
         return await self._finish(generation, wanted, deadline)
+
+    def _prompt(self, job: Job, suspect: bool) -> Any:
+        """To be passed on unawaited, so that pixels never visit the ingress."""
+        return self.preprocess.remote(replace(job, suspect=job.suspect or suspect))
 
     @asynccontextmanager
     async def _room(self, job: Job, deadline: float) -> AsyncIterator[None]:
@@ -110,7 +113,7 @@ class Pipeline:
         deadline = self._deadline()
 
         async def begin(suspect: bool) -> tuple[Any, Any]:
-            prompt = self.preprocess.remote(replace(job, suspect=job.suspect or suspect))
+            prompt = self._prompt(job, suspect)
             steps = self.engines[job.model].options(stream=True).stream.remote(prompt)
             with _cancelling(prompt, steps):
                 return steps, await anext(steps)
