@@ -83,7 +83,7 @@ class Catalog:
         def suits(model: Model) -> tuple[bool, bool]:
             family = model.family
             if not images:
-                return True, not family.tasks
+                return not family.needs_image, not family.tasks
             return family.sees, bool(family.find_task(text) or family.known_prompt(text))
 
         return max(self.models, key=suits)

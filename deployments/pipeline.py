@@ -15,8 +15,11 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+import ray
 from ray import exceptions
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
@@ -26,7 +29,7 @@ from deployments.metrics import Metrics
 from deployments.stage import root_of
 from deployments.states import States
 from processors.errors import ServeError, internal_error, unavailable
-from processors.messages import Delta, Finding, Generation, Job, Outcome, Wanted
+from processors.messages import Delta, Finding, Generation, Job, Outcome, Page, Wanted
 from processors.ordered import in_order_async
 from processors.results import Usage
 
@@ -93,7 +96,10 @@ class Pipeline:
     @asynccontextmanager
     async def _room(self, job: Job, deadline: float) -> AsyncIterator[None]:
         """A small file can become many megabytes of pixels, so a job waits before it is decoded."""
-        room = self.room[job.model] if job.images else asyncio.Semaphore()
+        if not job.images:
+            yield
+            return
+        room = self.room[job.model]
         await _patiently(lambda _: room.acquire(), deadline)
         try:
             yield
@@ -145,11 +151,14 @@ class Pipeline:
 
         return in_order_async(run, work, self.pages_in_flight)
 
-    async def count_pages(self, document: Any) -> int:
-        def count(suspect: bool) -> Awaitable[int]:
-            return self.preprocess.count_pages.remote(document, suspect)
+    async def open(self, data: bytes) -> tuple[Any, int]:
+        """Put a document in the object store, and count its pages."""
+        document = ray.put(np.frombuffer(data, np.uint8))  # an array, so readers do not copy it
+        count = partial(self.preprocess.count_pages.remote, document)
+        return document, await _patiently(count, self._deadline())
 
-        return await _patiently(count, self._deadline())
+    async def preview(self, page: Page) -> dict[str, Any]:
+        return await _patiently(partial(self.preprocess.preview.remote, page), self._deadline())
 
     def _deadline(self) -> float:
         return asyncio.get_running_loop().time() + self.seconds

@@ -57,3 +57,8 @@ class Postprocess(Stage):
             ]
 
         return await asyncio.to_thread(cut)
+
+    async def to_html(self, markdown: str) -> str:
+        from processors import rendering  # only the playground needs it
+
+        return await asyncio.to_thread(rendering.to_html, markdown)

@@ -23,6 +23,7 @@ from processors.messages import Chat, Frame, Job, Page, Pixels, Prompt, Query, S
 
 Decode = Callable[[], tuple[Image.Image, Frame]]
 Tokens = tuple[Sequence[int], list[str], int]  # ids, their texts, and the context's length
+PREVIEW_SIDE = 1600
 LONGEST_TOKEN = 128  # characters; text of more than this many per position cannot fit
 
 
@@ -62,10 +63,10 @@ class Preprocess(Stage):
 
     async def _chat(self, job: Job, chat: Chat) -> Prompt:
         family, prompter = self.catalog[job.model].family, self.prompters[job.model]
+        if family.needs_image and not job.images:
+            raise ServeError(f"{job.model} needs an image. Add an `image_url` part.")
         settled = placeholders.settle(chat, prompter.placeholders)
         tokenized, frames = await self._tokenized(job, chat)
-        if tokenized.decoder_ids and not tokenized.images:
-            raise ServeError(f"{job.model} needs an image. Add an `image_url` part.")
         frame = frames[0] if len(frames) == 1 else None
         ask = family.recognise(settled.last_text) if frame else None
         sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
@@ -112,6 +113,15 @@ class Preprocess(Stage):
         if suspect:
             await self.decoders.trial(count)
         return await self.decoders.run(count)
+
+    async def preview(self, page: Page, suspect: bool) -> dict[str, Any]:
+        decode = await self._decoder(page, "document", suspect)
+
+        def picture() -> dict[str, Any]:
+            image, frame = decode()
+            return {"url": images.data_url(images.jpeg(image, PREVIEW_SIDE)), **dict(frame.size)}
+
+        return await self.decoders.run(picture)
 
     async def tokenize(self, model: str, text: str, add_special_tokens: bool) -> Tokens:
         prompter = self.prompters[model]

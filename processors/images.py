@@ -1,5 +1,6 @@
 """Image files, however they were saved, to upright RGB."""
 
+import base64
 import hashlib
 import io
 from collections.abc import Iterator
@@ -112,10 +113,18 @@ def is_blank(image: Image.Image) -> bool:
 def crop(image: Image.Image, box: Box) -> bytes:
     x1, y1 = min(int(box[0]), image.width - 1), min(int(box[1]), image.height - 1)
     corners = x1, y1, max(round(box[2]), x1 + 1), max(round(box[3]), y1 + 1)
-    picture, file = image.crop(corners), io.BytesIO()
-    picture.thumbnail((65_500, 65_500))  # JPEG's own limit
-    picture.save(file, "JPEG", quality=90)
+    return jpeg(image.crop(corners))
+
+
+def jpeg(image: Image.Image, longest: int = 65_500) -> bytes:
+    """Shrinks the image, in place, to `longest`. By default that is JPEG's own limit."""
+    image.thumbnail((longest, longest))
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
     return file.getvalue()
+
+
+def data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def shrink(image: Image.Image, size: tuple[int, int], how: Image.Resampling) -> Image.Image:

@@ -40,6 +40,10 @@ class Task:
     def reads_page(self) -> bool:
         return self.name in PAGE_TASKS
 
+    @property
+    def writes_markdown(self) -> bool:
+        return self.output in ("page", "markdown")
+
 
 @dataclass(frozen=True)
 class Ask:

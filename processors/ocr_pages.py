@@ -1,6 +1,5 @@
 """Writes a document's pages from their blocks. Picture and table ids count on across pages."""
 
-import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 
 from processors import markdown, tables
+from processors.images import data_url
 from processors.layout import Block, markdown_of
 from processors.messages import Frame, Outcome
 from processors.ocr_results import (
@@ -94,8 +94,8 @@ class PageWriter:
                 return block
             ids["image_id"] = name = f"img-{self.images}.jpeg"
             self.images += 1
-            url = block.crop and f"data:image/jpeg;base64,{base64.b64encode(block.crop).decode()}"
-            page.images.append(OcrImage(id=name, image_base64=url or None, **_corners(block.box)))
+            url = data_url(block.crop) if block.crop else None
+            page.images.append(OcrImage(id=name, image_base64=url, **_corners(block.box)))
             content = f"![{name}]({name})"
             block = replace(block, markdown=content)
         elif block.label == "table" and (form := self.options.table_format):

@@ -126,7 +126,7 @@ class Labelling:
 
     def _items(self, model: dict[str, Any]) -> list[dict[str, Any]]:
         """--text and --region go to the tasks that take them, or to all if none does."""
-        takes = {name: t["input"] for t in model["tasks"] for name in (t["name"], t["token"])}
+        takes = _inputs(model)
         items: list[dict[str, Any]] = [{"task": task} for task in self.tasks]
         for kind, value in (("text", self.text), ("region", self.region)):
             takers = [item for item in items if takes.get(item["task"], "text") == kind]
@@ -156,10 +156,17 @@ def _choose(models: list[dict[str, Any]], name: str | None, tasks: list[str]) ->
         raise ServeError(unknown("model", name, [model["id"] for model in models]))
 
     def knows(model: dict[str, Any]) -> tuple[bool, bool]:
-        listed = {name for task in model["tasks"] for name in (task["name"], task["token"])}
+        listed = _inputs(model).keys()
         return listed >= set(tasks), "prompt" in listed
 
     return next((model for model in models if knows(model)[0]), None) or max(models, key=knows)
+
+
+def _inputs(model: dict[str, Any]) -> dict[str, str | None]:
+    """What each task takes, by its name and by its token."""
+    return {
+        name: task["input"] for task in model["tasks"] for name in (task["name"], task["token"])
+    }
 
 
 def _exists(source: Input) -> bool:

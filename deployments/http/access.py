@@ -12,7 +12,7 @@ from deployments.http import errors
 from deployments.uploads import SIGNED_LINK
 from processors.errors import ServeError
 
-OPEN = {"/health", "/docs", "/openapi.json"}
+OPEN = {"/", "/health", "/docs", "/openapi.json"}
 FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 
@@ -30,7 +30,7 @@ class Access:
 
 def refuse(scope: Scope, key: str | None) -> ServeError | None:
     headers, path = Headers(scope=scope), scope["path"]
-    if path in OPEN:
+    if path in OPEN or path.startswith("/static/"):
         return None
     if key:
         scheme, _, given = headers.get("authorization", "").partition(" ")

@@ -5,7 +5,7 @@ from importlib import metadata
 
 from fastapi import FastAPI
 
-from deployments.http import chat, errors, files, ocr, status, tasks, tokens
+from deployments.http import chat, errors, files, ocr, playground, status, tasks, tokens
 from deployments.http.access import Access
 from deployments.http.admission import Admission
 from deployments.http.context import Context
@@ -27,6 +27,6 @@ def create_api(context: Context) -> FastAPI:
     )
     api.add_middleware(Access, key=os.environ.get("VLMSERVE_API_KEY"))
     api.add_middleware(Observe, metrics=context.pipeline.metrics)
-    for routes in (tasks, ocr, files, chat, tokens, status):
+    for routes in (tasks, ocr, files, chat, tokens, status, playground):
         api.include_router(routes.router)
     return api

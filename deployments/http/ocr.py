@@ -5,8 +5,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Literal, Self
 
-import numpy as np
-import ray
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -76,10 +74,8 @@ async def read_document(request: Request) -> Response:
     body = await bodies.read(request, OcrRequest)
     model, ask = context.catalog.for_documents(body.model)
     data = await _content(context, body.document)
-    document = ray.put(np.frombuffer(data, np.uint8))  # an array, so that readers do not copy it
-    indexes = select(
-        body.pages, await context.pipeline.count_pages(document), context.config.limits.pages
-    )
+    document, count = await context.pipeline.open(data)
+    indexes = select(body.pages, count, context.config.limits.pages)
 
     sampling: dict[str, Any] = {"max_tokens": body.max_tokens} if body.max_tokens else {}
     if scored := bool(body.confidence_scores_granularity):

@@ -46,9 +46,11 @@ async def list_models(request: Request) -> dict[str, Any]:
             "revision": model.setup.checkpoint.revision,
             "aliases": model.config.aliases,
             "family": model.family.name,
+            "reads_images": model.family.sees,
+            "reads_documents": any(task.reads_page for task in model.family.tasks),
             "tasks": [
-                {"name": task.name, "token": task.token, "input": task.takes}
-                for task in model.family.tasks
+                {"name": t.name, "token": t.token, "input": t.takes, "markdown": t.writes_markdown}
+                for t in model.family.tasks
             ],
         }
         for model in context_of(request).catalog.models

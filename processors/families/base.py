@@ -62,6 +62,7 @@ class Family(ABC):
     name: ClassVar[str]
     tasks: ClassVar[tuple[Task, ...]] = ()
     last_location: ClassVar[int | None] = None  # the highest N in the model's <loc_N>
+    needs_image: ClassVar[bool] = False
     overflows_float16: ClassVar[bool] = False
     rendered_by_vllm: ClassVar[bool] = False
     stop_ids: ClassVar[tuple[int, ...]] = ()  # end tokens that vLLM would not find by itself

@@ -27,6 +27,7 @@ DECODER_START = (2, 0)  # </s><s>: without the <s>, answers come out empty or cl
 class Florence(Family):
     name = "Florence-2"
     tasks = (*TASKS, FREE_TEXT)
+    needs_image = True
     stop_ids = (2,)  # Microsoft's tokenizer names no end token
     last_location = locations.BINS - 1
 

@@ -1,10 +1,13 @@
-"""Outside programs that some slow tests run, each on loopback and ended by its own id."""
+"""Outside programs that some tests run, each on loopback and ended by its own id."""
 
+import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +39,15 @@ def eventually(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came to hold"
         time.sleep(0.25)
     return found
+
+
+def output_of(language, code, folder):
+    """Run a snippet as a user would, with this environment active."""
+    strict = 'set -eo pipefail; curl() { command curl -sS --fail-with-body --noproxy "*" "$@"; }\n'
+    command = ["bash", "-c", strict + code] if language == "sh" else [sys.executable, "-c", code]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, (code, done.stdout, done.stderr)
+    return done.stdout
