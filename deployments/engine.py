@@ -5,17 +5,20 @@ import time
 from collections.abc import AsyncGenerator, Callable
 
 from deployments.catalog import Model
-from deployments.stage import Stage, end_replica
+from deployments.stage import Stage, end_replica, loading
 from processors.checkpoint import cannot_load
 from processors.messages import Answer, Delta, Generation, Prompt
 from processors.results import Usage
+
+CHUNK_SECONDS = 0.1  # between a stream's chunks: each costs three processes time, however small
 
 
 class Engine(Stage):
     async def __init__(self, model: Model, gpus: float) -> None:  # type: ignore[misc]
         # Every stage imports this module, and vLLM takes seconds to import.
-        from deployments.llm import start
-        from deployments.writer import Writer
+        with loading():
+            from deployments.llm import start
+            from deployments.writer import Writer
 
         super().__init__()
         try:
@@ -48,7 +51,7 @@ class Engine(Stage):
         return Generation(prompt.frame, tuple(answers), usage, seconds)
 
     async def stream(self, prompt: Prompt) -> AsyncGenerator[list[Delta] | Generation]:
-        """What is new, as often as the caller takes it, and at the end all of it."""
+        """The first token at once, then what is new at short intervals, and at the end all."""
         queue: asyncio.Queue[Delta | None] = asyncio.Queue()
         generation = asyncio.create_task(self(prompt, queue.put_nowait))
         generation.add_done_callback(lambda _: queue.put_nowait(None))
@@ -59,6 +62,7 @@ class Engine(Stage):
                     yield deltas
                 if items[-1] is None:
                     break
+                await asyncio.wait([generation], timeout=CHUNK_SECONDS)
             yield await generation
         finally:
             generation.cancel()

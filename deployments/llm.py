@@ -14,6 +14,7 @@ from vllm.config import VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
+from vllm.renderers import BaseRenderer
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
@@ -27,6 +28,8 @@ def start(model: Model, gpus: float) -> AsyncLLM:
     ranks = model.config.tensor_parallel_size
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # a Ray worker cannot be forked safely
+    # The engine renders no prompts, and this warm-up would hold up its first requests for seconds.
+    BaseRenderer.start_mm_warmup_in_background = lambda _: None
     if current_platform.is_cpu():
         _use_all_cores(ranks)
     config = engine_args(model, gpus).create_engine_config()
@@ -81,6 +84,7 @@ def _cpu_args() -> dict[str, Any]:
         "dtype": "bfloat16" if native else "float32",
         "enforce_eager": True,  # compiling takes minutes, and needs a C++ compiler
         "skip_mm_profiling": True,
+        "worker_cls": "vlmserve_models.worker.EagerCPUWorker",
     }
 
 

@@ -14,7 +14,7 @@ from deployments.catalog import Catalog, Model
 from deployments.config import AppConfig
 from deployments.decoders import Decoders
 from deployments.fetch import Fetcher
-from deployments.stage import Stage
+from deployments.stage import Stage, loading
 from processors import documents, images, placeholders
 from processors.decoding import readable
 from processors.errors import ServeError, over_limit
@@ -34,7 +34,8 @@ class Preprocess(Stage):
         self.catalog = Catalog(models)
         self.fetcher = Fetcher(config.fetch, config.limits.request_bytes)
         self.decoders = Decoders(config.limits.decode_seconds)
-        self.prompters = {model.name: _prompter(model) for model in models}
+        with loading():
+            self.prompters = {model.name: _prompter(model) for model in models}
 
     async def __call__(self, job: Job) -> Prompt:
         start = time.perf_counter()

@@ -1,7 +1,10 @@
 """What every deployment does as it starts."""
 
+import gc
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
@@ -23,6 +26,17 @@ class Stage:
         logger.addFilter(_not_a_refusal)
         # With its access log off, Serve would write no request ids to its log files.
         logger.addFilter(ServeContextFilter())
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For making many objects that last. Looking for garbage among them takes a third longer."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _not_a_refusal(record: logging.LogRecord) -> bool:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from cachetools import LRUCache
+from torch import Tensor, nn
 from vllm.config import VllmConfig
+from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models import idefics3
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
+from processors.families.docling import Docling
+from vlmserve_models import cpu
 from vlmserve_models.files import setup_of
 from vlmserve_models.pixels import Normalize, lanczos
 
@@ -29,11 +33,20 @@ class PageInfo(idefics3.Idefics3ProcessingInfo):
     def get_mm_max_tokens_per_item(
         self, seq_len: int, mm_counts: Mapping[str, int]
     ) -> Mapping[str, int]:
-        # Without this, each of vLLM's processes preprocesses a dummy page to find out.
-        tokens = self.get_num_image_tokens(
-            image_width=1, image_height=1, processor=self.get_hf_processor(), mm_kwargs={}
-        )
-        return {"image": tokens}
+        # Without this, each of vLLM's processes loads transformers' processor to find out.
+        return {"image": Docling(setup_of(self.ctx.model_config)).most_image_tokens}
+
+
+class Attention(nn.Module):
+    """Stands for vLLM's attention in the tower, which takes all heads side by side."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, *qkv: Tensor) -> Tensor:
+        q, k, v = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in qkv)
+        return cpu.attend(q, k, v).transpose(1, 2).flatten(2)
 
 
 @MULTIMODAL_REGISTRY.register_processor(
@@ -46,6 +59,28 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         self.dtype = vllm_config.model_config.dtype
         self.normalize = Normalize(setup_of(vllm_config.model_config).checkpoint.image_settings)
+        self.plain_tiles: LRUCache[tuple[int, ...], Tensor] = LRUCache(8)
+        for layer in self._tower_linears():
+            layer._cpu_skip_gemm_dispatch = True  # keeps the weight, for us to pack
+
+    def _tower_linears(self) -> list[Any]:
+        return [
+            layer
+            for layer in self.model.vision_model.modules()
+            if isinstance(getattr(layer, "quant_method", None), UnquantizedLinearMethod)
+            and cpu.is_tuned(layer.weight)
+        ]
+
+    def process_weights_after_loading(self) -> None:
+        linears = self._tower_linears()
+        for block in self.model.vision_model.encoder.layers if linears else ():
+            block.self_attn.attn = Attention(block.self_attn.num_heads_per_partition)
+            mlp = block.mlp
+            if mlp.fc1 in linears and mlp.config.hidden_act == "gelu_pytorch_tanh":
+                mlp.fc1.cpu_linear, mlp.activation_fn = cpu.pack(mlp.fc1, "tanh"), nn.Identity()
+                linears.remove(mlp.fc1)
+        for layer in linears:
+            layer.cpu_linear = cpu.pack(layer)
 
     def embed_multimodal(self, **kwargs: Any) -> Any:
         if "pixels" not in kwargs:  # vLLM's memory profiling sends its own float tiles
@@ -55,6 +90,19 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
             tiles_of(page, plan.tolist(), side)
             for page, plan in zip(kwargs["pixels"], kwargs["plan"], strict=True)
         ]
-        states = self.model.vision_model(self.normalize(torch.cat(pages), self.dtype))
-        embeddings = self.model.connector(states).split([len(tiles) for tiles in pages])
-        return [page.flatten(0, 1) for page in embeddings]
+        tiles = torch.cat(pages)
+        # A CPU gains nothing from a batch, and one tile's states fit its cache.
+        states = torch.cat(list(map(self._one, tiles))) if tiles.is_cpu else self._encode(tiles)
+        return [page.flatten(0, 1) for page in states.split([len(page) for page in pages])]
+
+    def _encode(self, tiles: Tensor) -> Tensor:
+        return self.model.connector(self.model.vision_model(self.normalize(tiles, self.dtype)))
+
+    def _one(self, tile: Tensor) -> Tensor:
+        """A tile of one colour, as the empty part of a page is, is encoded only once."""
+        if not (tile == tile[:, :1, :1]).all():
+            return self._encode(tile[None])
+        colour = tuple(tile[:, 0, 0].tolist())
+        if colour not in self.plain_tiles:
+            self.plain_tiles[colour] = self._encode(tile[None])
+        return self.plain_tiles[colour]

@@ -58,8 +58,9 @@ async def _chunks(
     async with aclosing(steps):
         async for step in steps:
             if isinstance(step, list):
-                for delta in step:
-                    yield chunk(delta.index, delta.tokens, {"finish_reason": None})
+                for index in dict.fromkeys(delta.index for delta in step):
+                    tokens = [t for delta in step if delta.index == index for t in delta.tokens]
+                    yield chunk(index, tokens, {"finish_reason": None})
                 continue
             for index, finding in enumerate(step.findings):
                 yield chunk(index, (), _ending(body, finding))

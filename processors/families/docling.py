@@ -50,8 +50,22 @@ class Docling(Templated):
     def tile(self) -> int:
         return int(self.checkpoint.image_settings["max_image_size"]["longest_edge"])
 
+    @cached_property
+    def longest(self) -> int:
+        return int(self.checkpoint.image_settings["size"]["longest_edge"])
+
+    @property
+    def tile_tokens(self) -> int:
+        config = self.checkpoint.config
+        return (self.tile // config["vision_config"]["patch_size"] // config["scale_factor"]) ** 2
+
+    @property
+    def most_image_tokens(self) -> int:
+        """Those of a square page's tiles, and of its overview."""
+        return (math.ceil(self.longest / self.tile) ** 2 + 1) * self.tile_tokens
+
     def preprocess(self, image: Image.Image) -> Pixels:
-        longest = self.checkpoint.image_settings["size"]["longest_edge"]
+        longest = self.longest
         # The model was trained on pages resized twice: to the longest side, then to whole tiles.
         fitted = _fit(image.size, longest, multiple=2)
         tiled = _fit(fitted, math.ceil(longest / self.tile) * self.tile, multiple=self.tile)
@@ -60,9 +74,7 @@ class Docling(Templated):
         return to_pixels(image, plan=(*fitted, *tiled))
 
     def image_text(self, pixels: Pixels) -> str:
-        config = self.checkpoint.config
-        side = self.tile // config["vision_config"]["patch_size"] // config["scale_factor"]
-        slots, fence = self.image_token * side**2, "<fake_token_around_image>"
+        slots, fence = self.image_token * self.tile_tokens, "<fake_token_around_image>"
         columns, rows = (length // self.tile for length in pixels.plan[2:])
         overview = f"{fence}<global-img>{slots}{fence}"
         if rows == columns == 1:

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import BartConfig
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.activation import get_act_fn
@@ -12,6 +11,8 @@ from vllm.model_executor.layers.linear import (
     RowParallelLinear,
 )
 from vllm.model_executor.models.whisper import WhisperAttention, WhisperCrossAttention
+
+from vlmserve_models import cpu
 
 POSITION_OFFSET = 2  # BART's position table starts with two unused rows
 
@@ -31,7 +32,7 @@ class EncoderAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         q, k, v = self.qkv_proj(x).unflatten(2, (3, -1, self.head_size)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v, mask)
+        mixed = cpu.attend(q, k, v, mask)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 

@@ -4,10 +4,14 @@ States stay batch x height x width x channels throughout, which the norms and li
 and which convolutions take as a channels-last view, so no layer copies them to change layout.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Florence2VisionConfig
+
+from vlmserve_models import cpu
 
 
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
@@ -54,7 +58,7 @@ class WindowAttention(nn.Module):
         windows = x.view(batch, rows, side, columns, side, channels).transpose(2, 3)
         qkv = self.qkv(windows.reshape(-1, side * side, channels))
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+        mixed = cpu.attend(q, k, v).transpose(1, 2)
         mixed = mixed.reshape(batch, rows, columns, side, side, channels).transpose(2, 3)
         out = self.proj(mixed.reshape(x.shape))
         return out[:, :height, :width]
@@ -87,13 +91,21 @@ class Block(nn.Module):
         self.conv2 = nn.Conv2d(width, width, 3, padding=1, groups=width)
         self.norm2 = nn.LayerNorm(width)
         self.fc1 = nn.Linear(width, hidden)
+        self.activation: nn.Module = nn.GELU()
         self.fc2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + convolve(self.conv1, x)
         x = x + self.attn(self.norm1(x))
         x = x + convolve(self.conv2, x)
-        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
+        return x + self.fc2(self.activation(self.fc1(self.norm2(x))))
+
+    def pack(self) -> None:
+        self.fc1.forward = cpu.pack(self.fc1, gelu="none")  # type: ignore[method-assign]
+        self.activation = nn.Identity()
+        layer: Any
+        for layer in (self.attn.qkv, self.attn.proj, self.fc2):
+            layer.forward = cpu.pack(layer)
 
 
 def _block_pair(config: Florence2VisionConfig, stage: int) -> nn.Module:
