@@ -67,7 +67,9 @@ export class Sheet {
     if (markdown && text) await this.#showMarkdown(text, pictures);
     else this.showText(text);
     if (size) this.#resize(size);
-    const shapes = regions.map((region) => this.#shape(region, regions.length <= MOST_LABELS));
+    // A run of lines or list items is labelled once, or each label would cover the line above.
+    const labelled = (n) => regions.length <= MOST_LABELS && (listed || regions[n].label !== regions[n - 1]?.label);
+    const shapes = regions.map((region, n) => this.#shape(region, labelled(n)));
     this.part(".regions").replaceChildren(...shapes);
     if (listed) this.part(".found").replaceChildren(...regions.map((r, n) => entry(r, shapes[n])));
     this.part(".warning").textContent = warning || (text || regions.length ? "" : "Nothing was found.");

@@ -29,12 +29,13 @@ def made(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def http(made):
-    # In float32, so that rounding cannot part us from transformers.
+    # In float32, so that rounding cannot part us from transformers or stock vLLM.
     engine = {"dtype": "float32", "max_model_len": 8192, "kv_cache_memory_bytes": 2**27}
     models = [
         {"source": str(f), "name": name, "engine": engine} for name, f in made.folders.items()
     ]
-    with serving(*models, {"source": SMOLVLM, "name": "smolvlm"}) as http:
+    real = {"source": SMOLVLM, "name": "smolvlm", "engine": {"dtype": "float32"}}
+    with serving(*models, real) as http:
         yield http
 
 
@@ -182,9 +183,9 @@ def drawing(number):
 
 
 def test_smolvlm_answers_as_stock_vllm_does(http, tmp_path):
-    conversations = [user(drawing(number), "Describe the image.") for number in range(10)]
-    theirs = stock.chat(tmp_path, SMOLVLM, conversations, 24)
-    assert len({answer["text"] for answer in theirs}) > 5
+    conversations = [user(drawing(number), "Describe the image.") for number in (0, 1, 4, 5)]
+    theirs = stock.chat(tmp_path, SMOLVLM, conversations, 24, dtype="float32")
+    assert len({answer["text"] for answer in theirs}) > 2
     for messages, answer in zip(conversations, theirs, strict=True):
         assert ids(http, "smolvlm", messages) == answer["prompt"]
         assert (

@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import ROOT, data_url, ok, serve_file
 from tests.support import florence as generated
-from tests.support.faults import mixed_request, processes, redeploy, right
+from tests.support.faults import CORE, mixed_request, processes, redeploy, right
 from tests.support.tools import eventually, free_port, started, tool
 from vlmserve import servefile
 from vlmserve.service import running
@@ -83,12 +83,7 @@ def cluster(florence):
 
 
 def engines(cluster):
-    return [
-        p
-        for node in cluster.workers
-        if node.poll() is None
-        for p in processes(node.pid, "VLLM::EngineCore")
-    ]
+    return [p for node in cluster.workers if node.poll() is None for p in processes(node.pid, CORE)]
 
 
 @contextmanager
@@ -185,9 +180,11 @@ def test_counters_match_the_requests_and_every_panel_has_data(cluster, tmp_path)
 
 
 def test_load_adds_a_replica_and_the_work_outlives_a_node(cluster):
+    lost = next(node for node in cluster.workers if processes(node.pid, CORE))
     with under_load(cluster.http, 24) as numbers:
+        # Requests pile up behind a paused engine, and leave the cores free for the next to start.
+        engines(cluster)[0].suspend()
         eventually(lambda: len(engines(cluster)) == 2)
-        lost = next(node for node in cluster.workers if processes(node.pid, "VLLM::EngineCore"))
         for process in [
             psutil.Process(lost.pid),
             *psutil.Process(lost.pid).children(recursive=True),

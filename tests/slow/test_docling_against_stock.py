@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import DOCLING, data_url, ok, serving, stock, user
+from vlmserve import servefile
 
 PAGES = ["barchart", "doc_with_kv", "page_with_pic"]
 
@@ -22,9 +24,10 @@ def answers(data, tmp_path_factory):
     pages = [data / f"doctags/{name}.png" for name in PAGES]
     conversations = [user(page, "Convert this page to docling.") for page in pages]
     theirs = stock.chat(tmp_path_factory.mktemp("stock"), DOCLING, conversations, 1000)
-    with serving({"source": DOCLING}) as http:
+    shipped = servefile.args_of(servefile.load("docling"))
+    with serving(*shipped.pop("models"), **shipped) as http, ThreadPoolExecutor(3) as pool:
         bodies = [{"image": data_url(page), "task": "layout", "max_tokens": 1000} for page in pages]
-        ours = [ok(http.post("/v1/tasks", json=body)) for body in bodies]
+        ours = list(pool.map(lambda body: ok(http.post("/v1/tasks", json=body)), bodies))
     return dict(zip(PAGES, zip(ours, theirs, strict=True), strict=True))
 
 

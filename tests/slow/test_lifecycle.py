@@ -1,8 +1,5 @@
 """Starting and stopping, as users do: `serve run` and `vlmserve up`."""
 
-import ipaddress
-import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,41 +9,26 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 import torch
 
 from deployments.processes import end_session
 from processors.errors import ServeError
-from tests.support import ROOT, data_url, ok, serve_file
+from tests.support import ROOT, ok, serve_file
 from tests.support import florence as generated
+from tests.support.up import COMMIT, as_florence_large, detect, up
 from vlmserve.service import local_environment, running
 
 BIN = Path(sys.executable).parent
 
 
-def detect(url):
-    body = {"image": data_url(generated.picture("red")), "task": "<OD>"}
-    return ok(httpx.post(f"{url}/v1/tasks", json=body, timeout=60, trust_env=False))
-
-
-def alive(processes):
-    psutil.wait_procs(processes, timeout=20)
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-
-
 def test_serve_run_with_the_shipped_config(florence, tmp_path):
-    repository, commit = tmp_path / "models--microsoft--Florence-2-large", "a" * 40
-    shutil.copytree(florence, repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
     url = "http://127.0.0.1:8000"
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        hub = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
         process = subprocess.Popen(
             [BIN / "serve", "run", "configs/florence.yaml"],
             cwd=ROOT,
-            env=local_environment(Path(home)) | hub,
+            env=local_environment(Path(home)) | as_florence_large(florence, tmp_path),
             start_new_session=True,
         )
         try:
@@ -63,46 +45,16 @@ def test_serve_run_with_the_shipped_config(florence, tmp_path):
             assert reply["model"] == "florence"
             assert reply["results"][0]["regions"][0]["box"] == [20.1, 20.05, 100.1, 80.05]
             models = ok(httpx.get(f"{url}/v1/models", trust_env=False))
-            assert models["data"][0]["revision"] == commit
+            assert models["data"][0]["revision"] == COMMIT
         finally:
             end_session(process.pid)
             process.wait()
 
 
-@pytest.mark.parametrize(
-    ("number", "when"),
-    [(signal.SIGTERM, "ready"), (signal.SIGINT, "loading"), (signal.SIGKILL, "loading")],
-)
-def test_up_stays_on_loopback_and_stops_all_it_started(florence, number, when):
-    shared_memory = set(os.listdir("/dev/shm"))  # noqa: PTH208
-    command = [BIN / "vlmserve", "up", "--model", florence, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            family = psutil.Process(process.pid)
-            if when == "ready":
-                line = process.stdout.readline()
-                assert line.startswith("vlmserve is ready at http://127.0.0.1:")
-                assert detect(line.split()[-1])["results"][0]["regions"][0]["label"] == "red"
-            for _ in range(120):
-                with suppress(psutil.Error):
-                    started = family.children(recursive=True)
-                    if any("ServeRep" in child.name() for child in started):
-                        home = Path(family.children()[0].environ()["HOME"])
-                        sockets = [c for child in started for c in child.net_connections()]
-                        break
-                time.sleep(1)
-            addresses = {end.ip for c in sockets for end in (c.laddr, c.raddr) if end}
-            assert addresses
-            assert all(
-                ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback for a in addresses
-            )
-        finally:
-            process.send_signal(number)
-        assert process.stdout.read() == ""
-    assert process.returncode == (-signal.SIGKILL if number == signal.SIGKILL else 0)
-    assert not alive(started)
-    assert not home.exists()
-    assert set(os.listdir("/dev/shm")) <= shared_memory  # noqa: PTH208
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_up_can_be_stopped_while_it_loads(florence, number):
+    with up([BIN / "vlmserve", "up", "--model", florence, "--port", "0"], stop_with=number):
+        pass
 
 
 def test_asking_for_a_card_that_is_not_there_does_not_wait(florence):

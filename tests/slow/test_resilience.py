@@ -7,6 +7,7 @@ import struct
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -14,12 +15,14 @@ import psutil
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
+from playwright.sync_api import expect
 from reportlab.pdfgen.canvas import Canvas
 
 from benchmarks import soak
 from benchmarks.meter import memory_mib
 from tests.support import data_url, ok, pdf_of, refusal, saved, serving, user
-from tests.support.faults import VICTIMS, kill, processes, redeploy, right
+from tests.support.browser import choose, chromium, playground, run
+from tests.support.faults import CORE, VICTIMS, kill, processes, redeploy, right
 from tests.support.florence import picture
 from tests.support.tools import eventually
 
@@ -43,7 +46,7 @@ def head(path, length):
     return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
 
 
-def busy(http, title="VLLM::EngineCore"):
+def busy(http, title=CORE):
     return processes(http.pid, title)[0].cpu_percent(0.5) > 20
 
 
@@ -58,11 +61,23 @@ def test_the_key_guards_all_but_health_and_the_static_pages(http):
         for method in methods:
             expected = 200 if path == "/health" else 401
             assert (status(method, path), status(method, path, "wrong")) == (expected, expected)
-    assert status("GET", "/docs") == 200
+    assert {status("GET", path) for path in ("/", "/static/main.js", "/docs")} == {200}
+    assert {status("POST", f"/playground/{name}") for name in ("pages", "html")} == {401}
     file = ok(http.post("/v1/files", files={"file": b"text"}))
     link = ok(http.get(f"/v1/files/{file['id']}/url"))["url"]
     assert (status("GET", link), status("GET", link.replace("expires=", "expires=1"))) == (200, 403)
     assert status("GET", link.partition("?")[0]) == status("DELETE", link) == 401
+
+
+def test_the_playground_asks_for_the_key_and_never_shows_it(http):
+    with chromium() as browser, playground(browser, http) as page:
+        for asked, key in (("needs an API key", "wrong"), ("was refused", KEY)):
+            expect(page.get_by_role("dialog")).to_contain_text(asked)
+            page.keyboard.type(f"{key}\n")
+        choose(page, saved(picture("red")), "generated", "caption")
+        run(page)
+        expect(page.locator(".text")).to_have_text("A red box.")
+        assert "$VLMSERVE_API_KEY" in page.content() and KEY not in page.content()
 
 
 def test_a_burst_is_refused_at_once_and_health_still_passes(http):
@@ -194,18 +209,25 @@ def test_logs_hold_no_secret_and_nothing_of_a_caller(http):
     ] == []
 
 
-@pytest.mark.parametrize("victim", ["VLLM::EngineCore", ":Preprocess", ":Postprocess", ":Engine-"])
+@pytest.mark.parametrize("victim", [CORE, ":Preprocess", ":Postprocess", ":Engine-"])
 def test_a_killed_process_is_replaced_and_its_requests_are_answered(http, victim):
-    (core,) = processes(http.pid, "VLLM::EngineCore")
-    with ThreadPoolExecutor(5) as pool:
+    """But a stream that has begun cannot start again, so with its engine it ends in an error."""
+    (core,), engine = processes(http.pid, CORE), victim in (CORE, ":Engine-")
+    with ThreadPoolExecutor(5) as pool, ExitStack() as stack:
         answers = [pool.submit(right, http, n) for n in range(30) if n % 5 != 3]
         answers[0].result()
+        if engine:
+            reply = stack.enter_context(http.stream("POST", CHAT, json=ENDLESS | {"stream": True}))
+            lines = filter(None, reply.iter_lines())
+            next(lines)
         kill(http.pid, victim)
-        if "Engine" in victim:
+        if engine:
+            *_, error, done = (line.removeprefix("data: ") for line in lines)
+            assert (json.loads(error)["error"]["code"], done) == ("unavailable", "[DONE]")
             eventually(lambda: http.get("/health").status_code == 503)
         assert all(answer.result() for answer in answers)
     eventually(lambda: http.get("/health").status_code == 200)
-    if "Engine" in victim:
+    if engine:
         assert not core.is_running() or core.status() == psutil.STATUS_ZOMBIE
 
 
@@ -234,19 +256,6 @@ def endless_pdf():
     return file.getvalue()
 
 
-def test_a_stream_that_loses_its_engine_ends_in_an_error(http):
-    assert right(http)
-    with http.stream("POST", CHAT, json=ENDLESS | {"stream": True}) as reply:
-        lines = filter(None, reply.iter_lines())
-        next(lines)
-        kill(http.pid, "VLLM::EngineCore")
-        *_, error, done = lines
-    assert (json.loads(error.removeprefix("data: "))["error"]["code"], done) == (
-        "unavailable",
-        "data: [DONE]",
-    )
-
-
 def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http):
     file = json.loads(Path(psutil.Process(http.pid).environ()["HOME"], "serve.json").read_text())
     file["applications"][0]["args"]["limits"] = {"seconds": 2}
@@ -255,7 +264,7 @@ def test_a_redeploy_drains_and_no_header_lifts_the_new_deadline(http):
     with http.stream("POST", CHAT, json=ENDLESS | {"stream": True, "n": 1}) as reply:
         lines = filter(None, reply.iter_lines())
         next(lines)
-        (core,) = processes(http.pid, "VLLM::EngineCore")
+        (core,) = processes(http.pid, CORE)
         core.suspend()  # so that the answer is still being written when the new config arrives
         redeploy(http.pid, file)
         eventually(lambda: len(processes(http.pid, ":Ingress")) > 1)

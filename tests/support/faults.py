@@ -12,17 +12,26 @@ import psutil
 from tests.support import data_url, events, pdf_of, user
 from tests.support.florence import ANSWERS, picture
 
-# Parts of the processes' titles.
-VICTIMS = ["VLLM::EngineCore", ":Preprocess", ":Postprocess", ":Ingress", ":Engine-"]
+CORE = "engine core"
+# The others are parts of the processes' titles.
+VICTIMS = [CORE, ":Preprocess", ":Postprocess", ":Ingress", ":Engine-"]
 
 
 def processes(pid, title):
-    found = []
-    for process in psutil.Process(pid).children(recursive=True):
-        with suppress(psutil.Error):
-            if title in " ".join(process.cmdline()):
-                found.append(process)
-    return sorted(found, key=psutil.Process.create_time)
+    if title == CORE:
+        # Its own title is set only if the environment's first variable was left unchanged.
+        children = [child for r in processes(pid, ":Engine-") for child in processes(r.pid, "")]
+        marks = "VLLM::EngineCore", "--multiprocessing-fork"
+        return [p for p in children if any(_is_called(p, mark) for mark in marks)]
+    with suppress(psutil.NoSuchProcess):
+        found = (p for p in psutil.Process(pid).children(recursive=True) if _is_called(p, title))
+        return sorted(found, key=psutil.Process.create_time)
+    return []
+
+
+def _is_called(process, title):
+    with suppress(psutil.Error):
+        return title in " ".join(process.cmdline())
 
 
 def kill(pid, title):

@@ -28,7 +28,7 @@ def main(job):
     source, conversations, max_tokens, options = json.loads(job.read_text())
     llm = LLM(source, enforce_eager=True, kv_cache_memory_bytes=2**30, **options)
     params = SamplingParams(temperature=0, max_tokens=max_tokens, skip_special_tokens=False)
-    outputs = [llm.chat(messages, params)[0] for messages in conversations]
+    outputs = llm.chat(conversations, params)
     answers = [{"text": o.outputs[0].text, "prompt": o.prompt_token_ids} for o in outputs]
     job.write_text(json.dumps(answers))
 
