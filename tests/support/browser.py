@@ -12,7 +12,8 @@ expect.set_options(timeout=60_000)
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=tool("chromium"), args=["--disable-quic"])
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=tool("chromium"), args=[only_loopback])
 
 
 @contextmanager

@@ -18,23 +18,29 @@ def generate(tmp_path, source, prompts, max_tokens, **engine):
         image.save(tmp_path / f"{number}.png")
     job = tmp_path / "job.json"
     job.write_text(json.dumps([str(source), [text for _, text in prompts], max_tokens, engine]))
-    environment = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_HOST_IP": "127.0.0.1"}
-    command = [sys.executable, "-m", __name__, job]
-    subprocess.run(command, env=os.environ | environment, cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", __name__, job], cwd=ROOT, check=True)
     return json.loads(job.read_text())
 
 
+def start(family, **options):
+    """An engine in this process, which should then be one of its own."""
+    os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1")
+    from vllm import EngineArgs, LLMEngine
+
+    options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
+    source = family.checkpoint.source
+    return LLMEngine.from_engine_args(
+        EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
+    )
+
+
 def main(job):
-    from vllm import EngineArgs, LLMEngine, SamplingParams
+    source, texts, max_tokens, options = json.loads(job.read_text())
+    engine = start(family := family_at(source), **options)
+    from vllm import SamplingParams
 
     from vlmserve_models.inputs import engine_input
 
-    source, texts, max_tokens, options = json.loads(job.read_text())
-    family = family_at(source)
-    options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
-    engine = LLMEngine.from_engine_args(
-        EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
-    )
     # What a GPU does as it starts, and a CPU otherwise never would.
     engine.collective_rpc(lambda worker: worker.model_runner.profile_run())
     for number, text in enumerate(texts):
