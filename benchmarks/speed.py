@@ -1,5 +1,6 @@
 """Us and each peer in turn, on the same distinct inputs, with forced answer lengths."""
 
+import ctypes
 import io
 import json
 import multiprocessing
@@ -38,6 +39,7 @@ STOCK = (
     if GPU
     else {"eager": (["--enforce-eager"], 1), "compiled": ([], 1)}
 )
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 Server = tuple[str, int]
 
 
@@ -202,7 +204,12 @@ def preprocessing_rows() -> Iterator[Row]:
 
     files, threads = [page(n) for n in range(41)], torch.get_num_threads()
     torch.set_num_threads(1)  # at which transformers spends the least CPU time
-    row = Row("Preprocessing a page", timed(our_way), {"transformers": timed(their_way)})
+    figures, tried = timed(our_way), {"transformers": timed(their_way)}
+    # Over half of its time goes to fresh memory, unless glibc is told to keep what is freed.
+    for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
+        ctypes.CDLL(None).mallopt(option, 2**30)
+    tried["transformers, with malloc tuned"] = timed(their_way)
+    row = Row("Preprocessing a page", figures, tried)
     torch.set_num_threads(threads)
     yield row
 

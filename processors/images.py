@@ -1,13 +1,13 @@
 """Image files, however they were saved, to upright RGB."""
 
 import base64
-import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import pi_heif
+from blake3 import blake3
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from processors.errors import ServeError, over_limit
@@ -106,8 +106,13 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 def is_blank(image: Image.Image) -> bool:
     """Whether there is no mark on the page, a scanner's grain aside."""
-    smooth = image.reduce(max(1, min(image.size) // 400))
-    return all(high - low <= 16 for low, high in smooth.getextrema())  # type: ignore[misc]
+    grain = max(1, min(image.size) // 400)
+    # Most pages have a mark near the top, which spares a look at the rest.
+    for height in (min(image.height, 64 * grain), image.height):
+        smooth = image.reduce(grain, (0, 0, image.width, height))
+        if any(high - low > 16 for low, high in smooth.getextrema()):  # type: ignore[misc]
+            return False
+    return True
 
 
 def crop(image: Image.Image, box: Box) -> bytes:
@@ -134,6 +139,5 @@ def shrink(image: Image.Image, size: tuple[int, int], how: Image.Resampling) -> 
 
 def to_pixels(image: Image.Image, plan: tuple[int, ...] = ()) -> Pixels:
     data = np.asarray(image)
-    digest = hashlib.sha256(repr((data.shape, plan)).encode())
-    digest.update(data.data)
+    digest = blake3(repr((data.shape, plan)).encode()).update(data.reshape(-1).data)
     return Pixels(data, digest.hexdigest(), plan)

@@ -1,8 +1,8 @@
 """Families whose prompt comes from a chat template, with a run of slots for each image."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 from processors.errors import ServeError
@@ -33,10 +33,14 @@ class Templated(Family):
             )
         ids, places = self._encode(first), []
         for pixels, after in zip(images, rest, strict=True):
-            slots = self._encode(self.image_text(pixels))
+            slots = self._encode_slots(self.image_text(pixels))
             places.append((pixels, range(len(ids), len(ids) + len(slots))))
             ids += slots + self._encode(after)
         return Tokenized(ids, tuple(places), self.tokenizer.token_to_id(self.image_token))
+
+    @cached_property
+    def _encode_slots(self) -> Callable[[str], list[int]]:
+        return lru_cache(64)(self._encode)  # pages of one size have the same, and many
 
     def _render(self, chat: Chat) -> str:
         # Takes most of a second to import, and only Preprocess needs it.
