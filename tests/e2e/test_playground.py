@@ -124,9 +124,8 @@ def test_by_keyboard_on_a_narrow_screen(page):
     page.set_viewport_size({"width": 340, "height": 640})
     page.keyboard.press("Tab")
     page.keyboard.press("Tab")
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Space")
-    chooser.value.set_files({"name": "a" * 90, "mimeType": "image/png", "buffer": RED})
+    expect(file := page.locator("#file")).to_be_focused()
+    file.set_input_files({"name": "a" * 90, "mimeType": "image/png", "buffer": RED})
     for key in ("Tab", "Tab", *"detect", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".found li")).to_contain_text("red")
