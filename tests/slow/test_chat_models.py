@@ -9,9 +9,11 @@ import torch
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 from PIL import Image, ImageDraw
 
-from tests.support import PAGE, aya, events, mistral, ok, qwen, refusal, serving, stock, user
+from tests.support import PAGE, aya, events, mistral, ok, qwen, refusal, saved, serving, stock, user
+from tests.support.browser import choose, chromium, playground, run
 from tests.support.chat import client_of, whole_and_streamed
 from tests.support.florence import picture
+from tests.support.tools import output_of
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 RED, BLUE = picture("red"), picture("blue")
@@ -170,6 +172,18 @@ def test_an_answer_is_about_the_callers_own_image(http, model):
 def test_a_text_model_refuses_images_and_long_prompts(http):
     assert "only text" in refusal(post(http, "nemo", user(RED, "Hi")))
     assert "holds 8192" in refusal(post(http, "nemo", user("a " * 9000)))
+
+
+def test_the_playground_chats_and_its_copied_calls_run(http, tmp_path):
+    (tmp_path / "a.png").write_bytes(file := saved(Image.new("RGB", (600, 100), "red")))
+    with chromium() as browser, playground(browser, http) as page:
+        choose(page, file, "smolvlm", "chat")
+        page.get_by_label("Text").fill("""What's the "colour"? One word.""")
+        run(page)
+        answer = page.locator(".text").inner_text().strip()
+        assert "red" in answer.lower()
+        for name, language in (("#curl", "sh"), ("#python", "python")):
+            assert answer in output_of(language, page.locator(name).text_content(), tmp_path)
 
 
 def drawing(number):
