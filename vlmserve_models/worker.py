@@ -19,6 +19,8 @@ class EagerCPUWorker(CPUWorker):
         super().load_model(*args, **kwargs)
         if not self.model_config.enforce_eager:
             return
+        # vLLM would still compile its sampler, with C++, for ten seconds of a caller's request.
+        torch.compiler.set_stance("force_eager")
         for layer in self.get_model().modules():
             if type(layer) is SiluAndMul:
                 layer.forward = partial(_gate, layer)

@@ -13,5 +13,7 @@ def http(florence, dots):
     ]
     if DATA:
         models.append({"source": str(DATA / "florence-2-tiny"), "name": "tiny"})
-    with serving(*models, limits={"request_bytes": 20_000_000}) as http:
-        yield http
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CXX", "false")  # users need no C++ compiler
+        with serving(*models, limits={"request_bytes": 20_000_000}) as http:
+            yield http

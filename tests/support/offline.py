@@ -26,8 +26,11 @@ def start(family, **options):
     """An engine in this process, which should then be one of its own."""
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1")
     from vllm import EngineArgs, LLMEngine
+    from vllm.platforms import current_platform
 
     options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
+    if current_platform.is_cpu():
+        options["worker_cls"] = "vlmserve_models.worker.EagerCPUWorker"
     source = family.checkpoint.source
     return LLMEngine.from_engine_args(
         EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
