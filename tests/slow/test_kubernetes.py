@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support import ROOT
 from tests.support.tools import eventually, free_port, started, tool
 from vlmserve import servefile
+from vlmserve.service import running
 
 OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
 COLLECTIONS = {
@@ -130,6 +131,14 @@ def test_a_real_api_server_takes_it_strictly(apply, overlay):
         assert (reply := apply(item)).is_success, reply.text
     items["RayService"]["spec"]["misspelt"] = 1
     assert "misspelt" in apply(items["RayService"]).json()["message"]
+
+
+def test_the_embedded_cpu_config_starts():
+    file = yaml.safe_load(build("overlays/cpu")["RayService"]["spec"]["serveConfigV2"])
+    with running(file | {"http_options": {"host": "127.0.0.1", "port": 0}}) as service:
+        assert httpx.get(f"{service.url}/health", trust_env=False).json()["models"] == {
+            "docling": "ready"
+        }
 
 
 def test_promtool_passes_the_alerts(tmp_path):
