@@ -18,7 +18,7 @@ function curl(path, ...options) {
 
 // With -F, a value that starts with @ or < would name a file, and a file's name ends at a semicolon.
 function curlForm(path, field, name, fields) {
-  const strings = Object.entries(fields).map(([key, value]) => `${key}=${Array.isArray(value) ? literal(value) : value}`);
+  const strings = [...form(fields)].map(([key, value]) => `${key}=${value}`);
   const file = `${field}=@"${name.replace(/["\\]/g, "\\$&")}"`;
   return curl(path, `-F ${shell(file)}`, ...strings.map((text) => `--form-string ${shell(text)}`));
 }

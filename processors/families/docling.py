@@ -55,6 +55,10 @@ class Docling(Templated):
         return int(self.checkpoint.image_settings["size"]["longest_edge"])
 
     @property
+    def tiles_across(self) -> int:
+        return math.ceil(self.longest / self.tile)
+
+    @property
     def tile_tokens(self) -> int:
         config = self.checkpoint.config
         return (self.tile // config["vision_config"]["patch_size"] // config["scale_factor"]) ** 2
@@ -62,14 +66,13 @@ class Docling(Templated):
     @property
     def most_image_tokens(self) -> int:
         """Those of a square page's tiles, and of its overview."""
-        return (math.ceil(self.longest / self.tile) ** 2 + 1) * self.tile_tokens
+        return (self.tiles_across**2 + 1) * self.tile_tokens
 
     def preprocess(self, image: Image.Image) -> Pixels:
-        longest = self.longest
         # The model was trained on pages resized twice: to the longest side, then to whole tiles.
-        fitted = _fit(image.size, longest, multiple=2)
-        tiled = _fit(fitted, math.ceil(longest / self.tile) * self.tile, multiple=self.tile)
-        if max(image.size) > longest:
+        fitted = _fit(image.size, self.longest, multiple=2)
+        tiled = _fit(fitted, self.tiles_across * self.tile, multiple=self.tile)
+        if max(image.size) > self.longest:
             image = shrink(image, fitted, Image.Resampling.LANCZOS)
         return to_pixels(image, plan=(*fitted, *tiled))
 

@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support import dots, pdf_of, saved
+from tests.support import dots, pdf_of, saved, variants
 from tests.support.browser import choose, chromium, playground, run
 from tests.support.florence import picture
 from tests.support.tools import output_of
@@ -33,9 +32,7 @@ def page(browser, http):
 
 @pytest.mark.parametrize("way", ["drop", "paste"])
 def test_a_box_is_drawn_where_it_is_in_a_turned_photo(page, way):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    turned = saved(picture("red").rotate(90, expand=True), "TIFF", exif=exif)
+    turned = variants.turned(picture("red"), 6, "TIFF")
     page.evaluate(SEND, [way, list(turned)])
     page.get_by_label("Task").select_option("detect")
     run(page)

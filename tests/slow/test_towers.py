@@ -8,8 +8,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText
 
 from tests.support import DOCLING, PAGE, family_at, florence, offline
-from vlmserve_models import cpu
-from vlmserve_models.florence2.davit import Block, Tower
+from vlmserve_models.florence2.davit import Tower
 from vlmserve_models.florence2.weights import our_name
 from vlmserve_models.idefics3 import tiles_of
 from vlmserve_models.pixels import Normalize
@@ -31,9 +30,7 @@ def test_florence_base():
     tower = Tower(model.config.vision_config, 768).bfloat16()
     names = {our_name(name).removeprefix("tower."): t for name, t in model.state_dict().items()}
     tower.load_state_dict({name: names[name] for name in tower.state_dict()})
-    for block in tower.modules():
-        if isinstance(block, Block) and cpu.is_tuned(block.fc1.weight):
-            block.pack()
+    tower.pack()
     pixels = florence.model_inputs(Image.open(PAGE), "")["pixel_values"]
 
     def encode(model, dtype):

@@ -137,6 +137,12 @@ class Tower(nn.Module):
         self.image_proj_norm = nn.LayerNorm(out_width)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def pack(self) -> None:
+        """Once the weights are loaded, and only on a CPU that gains from it."""
+        for block in self.modules():
+            if isinstance(block, Block) and cpu.is_tuned(block.fc1.weight):
+                block.pack()
+
     def forward(self, images: Tensor) -> Tensor:
         x = images.permute(0, 2, 3, 1)
         for downsample, blocks in zip(self.convs, self.blocks, strict=True):

@@ -17,10 +17,9 @@ from vllm.model_executor.models.interfaces import SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
 from processors.families.florence import Florence
-from vlmserve_models import cpu
 from vlmserve_models.files import setup_of
 from vlmserve_models.florence2 import bart, weights
-from vlmserve_models.florence2.davit import Block, Tower
+from vlmserve_models.florence2.davit import Tower
 from vlmserve_models.florence2.processor import DummyInputs, Info, Processor
 from vlmserve_models.florence2.runner import encode_in_batch_order
 from vlmserve_models.pixels import Normalize
@@ -113,9 +112,7 @@ class Florence2(nn.Module, SupportsMultiModal):
         return None if logits is None else logits + self.logit_bias
 
     def process_weights_after_loading(self) -> None:
-        for block in self.tower.modules():
-            if isinstance(block, Block) and cpu.is_tuned(block.fc1.weight):
-                block.pack()
+        self.tower.pack()
 
     def load_weights(self, tensors: Iterable[tuple[str, Tensor]]) -> set[str]:
         self.seen.clear()
