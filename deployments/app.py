@@ -1,81 +1,100 @@
 """Wires the stages: Ingress -> Preprocess -> Engine[model] -> Postprocess."""
 
 import logging
-import os
-from typing import Any
+from typing import Any, NamedTuple
 
-import ray
 from ray import serve
 
 from deployments.catalog import Model
 from deployments.config import AppConfig, Replicas
 from deployments.engine import Engine
 from deployments.ingress import Ingress
-from deployments.placement import (
-    CPU_SHARE,
-    Resources,
-    gpu_shares,
-    one_for_every,
-    scaling,
-    shortfall,
-    uses_gpu,
-)
+from deployments.placement import Claim, Cluster, engine_sizes, scaling
 from deployments.postprocess import Postprocess
 from deployments.preprocess import Preprocess
+from deployments.sizing import GIB, Size
 from deployments.uploads import Uploads
-from processors.errors import ServeError
+
+
+class Plan(NamedTuple):
+    """For one deployment."""
+
+    stage: type
+    replicas: Replicas
+    held: int  # requests in one replica at once
+    target: int  # requests for each replica, above which one is added
+    claim: Claim
+    cards: float = 0
 
 
 def build(args: dict[str, Any]) -> serve.Application:
     config = AppConfig.parse(args)
     models = [Model.resolve(model) for model in config.models]
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cores = sum(node.get("CPU", 0) for node in nodes)
-    gpus = _gpus(config, nodes) if uses_gpu(config) else [0.0] * len(models)
+    cluster = Cluster.found(config)
+    names = [model.name for model in models]
+    sizes = dict(zip(names, engine_sizes(config, models, cluster), strict=True))
+    plans = _stage_plans(config, models, cluster)
+    plans |= {model.deployment: _engine_plan(model, sizes[model.name]) for model in models}
+    claims = [plan.claim for plan in plans.values() for _ in range(plan.replicas.max)]
 
-    card = {"accelerator_type": config.accelerator_type} if config.accelerator_type else {}
-
-    def stage(cls: type, replicas: Replicas, most: int, target: int, gpus: float = 0) -> Any:
-        """One replica holds `most` requests at once; at `target`, another is added."""
+    def stage(name: str, *args: Any) -> serve.Application:
+        plan = plans[name]
+        resources: dict[str, Any] = cluster.granted(plan.claim, claims) | {"num_gpus": plan.cards}
+        if plan.cards and config.accelerator_type:
+            resources["accelerator_type"] = config.accelerator_type
+        # A second engine on the same card or cores would add no speed, and bring no node.
+        apart = {"max_replicas_per_node": 1} if plan.stage is Engine and plan.cards < 1 else {}
         return serve.deployment(
-            cls,
-            max_ongoing_requests=most,
-            ray_actor_options={"num_cpus": CPU_SHARE, "num_gpus": gpus} | (card if gpus else {}),
+            plan.stage,
+            name=name,
+            max_ongoing_requests=plan.held,
+            ray_actor_options=resources,
             max_constructor_retry_count=1,  # a model that cannot load will not load the next time
             health_check_period_s=2,
             graceful_shutdown_wait_loop_s=0.25,
             graceful_shutdown_timeout_s=config.limits.seconds,
             logging_config={"enable_access_log": False},  # it would hold upload ids and queries
-            **scaling(replicas, target),
-        )
+            **scaling(plan.replicas, plan.target),
+            # Where room can be had, a redeploy starts new replicas before it stops the old.
+            **({"max_surge_percent": 25} if cluster.grows else {}),
+            **(apart if cluster.grows and plan.replicas.min <= 1 else {}),
+        ).bind(*args)
 
-    engines = {
-        model.name: stage(Engine, model.config.replicas, 1024, 64, share)
-        .options(name=model.deployment)
-        .bind(model, share)
-        for model, share in zip(models, gpus, strict=True)
-    }
-    preprocess = stage(Preprocess, config.preprocess.replicas or one_for_every(4, cores), 32, 2)
-    postprocess = stage(Postprocess, config.postprocess.replicas or one_for_every(8, cores), 32, 2)
-    # Above our own limit, so that requests are refused by us and never buffered by Serve's proxy.
-    admitted = config.limits.queued_requests + 4096
-    ingress = stage(Ingress, config.ingress.replicas or one_for_every(16, cores), admitted, 128)
-    return ingress.bind(
+    for name, size in sizes.items():
+        logging.getLogger("ray.serve").info("%s: %s", name, size)
+    return stage(
+        "Ingress",
         config,
         models,
-        preprocess.bind(config, models),
-        engines,
-        postprocess.bind(config, models),
-        stage(Uploads, Replicas(max=1), 256, 256).bind(config.limits),
-        config.limits.pages_in_flight or (32 if any(gpus) else 4),
+        stage("Preprocess", config, models),
+        {model.name: stage(model.deployment, model, sizes[model.name]) for model in models},
+        stage("Postprocess", config, models),
+        stage("Uploads", config.limits),
+        sizes,
     )
 
 
-def _gpus(config: AppConfig, nodes: list[Resources]) -> list[float]:
-    shares = gpu_shares(config.models, int(sum(node.get("GPU", 0) for node in nodes)))
-    if problem := shortfall(config, shares, nodes):
-        on_kubernetes = "KUBERNETES_SERVICE_HOST" in os.environ  # its workers join later
-        if not (on_kubernetes if config.wait_for_nodes is None else config.wait_for_nodes):
-            raise ServeError(problem, 500, "bad_config")
-        logging.getLogger("ray.serve").warning("Waiting for nodes. %s", problem)
-    return shares
+def _stage_plans(config: AppConfig, models: list[Model], cluster: Cluster) -> dict[str, Plan]:
+    limits, every = config.limits, cluster.one_for_every
+    renderers = 0.75 * any(model.family.rendered_by_vllm for model in models)
+    plans = [
+        Plan(
+            Ingress,
+            config.ingress.replicas or every(16),
+            # Above our own limit, so that we refuse requests and Serve's proxy never buffers them.
+            limits.queued_requests + 4096,
+            128,
+            Claim(0.5, 0.5 + limits.queued_bytes / GIB),
+        ),
+        Plan(Preprocess, config.preprocess.replicas or every(4), 32, 2, Claim(1, 1.5 + renderers)),
+        Plan(Postprocess, config.postprocess.replicas or every(8), 32, 2, Claim(0.5, 1)),
+        Plan(Uploads, Replicas(max=1), 256, 256, Claim(0, 0.25 + limits.upload_bytes / GIB)),
+    ]
+    return {plan.stage.__name__: plan for plan in plans}
+
+
+def _engine_plan(model: Model, size: Size) -> Plan:
+    # On a GPU it claims only its card, so that no other stage can take the room that it needs.
+    on_cpu = Claim(1, 3.5 + 2 * model.family.footprint.weights / GIB)
+    claim = Claim(0, 0) if size.cards else on_cpu
+    return Plan(Engine, size.replicas, size.held, size.target, claim, size.cards)

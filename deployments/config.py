@@ -17,6 +17,12 @@ SET_ELSEWHERE = {
     "tensor_parallel_size": "tensor_parallel_size",
     "trust_remote_code": "trust_remote_code",
 }
+SIZED_FROM = {
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "kv_cache_memory_bytes",
+    "gpu_memory_utilization",
+}
 
 
 class Replicas(Strict):
@@ -59,6 +65,9 @@ class ModelConfig(Strict):
         context = self.engine.get("max_model_len", 1)
         if not isinstance(context, int) or context < 1:
             raise ValueError("`engine.max_model_len` must be a number of tokens, such as 8192")
+        for key in self.engine.keys() & SIZED_FROM:
+            if not isinstance(self.engine[key], int | float | None):
+                raise ValueError(f"`engine.{key}` must be a number")
         return self
 
     @property
@@ -83,7 +92,7 @@ class Limits(Strict):
     decode_seconds: PositiveInt = 60
     queued_requests: PositiveInt = 1024
     queued_bytes: PositiveInt = 2 * 2**30
-    pages_in_flight: PositiveInt | None = None  # by default, to suit the device
+    pages_in_flight: PositiveInt | None = None  # by default, to suit the engine's batch
     upload_bytes: PositiveInt = 2**30
     upload_hours: PositiveInt = 24
 
@@ -98,7 +107,7 @@ class AppConfig(Strict):
     models: tuple[ModelConfig, ...] = Field(min_length=1)
     device: Literal["auto", "cpu", "gpu"] = "auto"
     accelerator_type: str | None = None
-    wait_for_nodes: bool | None = None  # by default, only on Kubernetes
+    wait_for_nodes: bool | None = None  # by default, only under KubeRay
     ingress: StageConfig = StageConfig()
     preprocess: StageConfig = StageConfig()
     postprocess: StageConfig = StageConfig()

@@ -2,46 +2,69 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import AsyncGenerator, Callable
+from typing import NoReturn
 
+from deployments.cards import card_here
 from deployments.catalog import Model
+from deployments.sizing import Size
 from deployments.stage import Stage, end_replica, loading
 from processors.checkpoint import cannot_load
+from processors.errors import ServeError
 from processors.messages import Answer, Delta, Generation, Prompt
 from processors.results import Usage
+from vlmserve_models.failures import FailureRecord
 
 CHUNK_SECONDS = 0.1  # between a stream's chunks: each costs three processes time, however small
+LAST_WORDS_SECONDS = 1  # for a dying replica's refusals to reach the ingress
+CRASHED = (
+    "The engine crashed while it worked on this request, so the request was not tried again. "
+    "The server's log has the cause."
+)
 
 
 class Engine(Stage):
-    async def __init__(self, model: Model, gpus: float) -> None:  # type: ignore[misc]
+    async def __init__(self, model: Model, size: Size) -> None:  # type: ignore[misc]
         # Every stage imports this module, and vLLM takes seconds to import.
         with loading():
+            card = card_here() if size.cards else None
             from deployments.llm import start
             from deployments.writer import Writer
 
         super().__init__()
+        self.failure = FailureRecord()
+        self.ending: asyncio.Task[NoReturn] | None = None
         try:
-            self.llm = start(model, gpus)
+            self.llm = start(model, size, card)
         except Exception as error:
-            raise cannot_load(model.config.source, str(error)) from error
+            raise cannot_load(model.config.source, self.failure.cause or str(error)) from error
         model.family.check()
         self.writer = Writer(self.llm, model.family)
 
     async def __call__(
         self, prompt: Prompt, send: Callable[[Delta], None] | None = None
     ) -> Generation:
-        start = time.perf_counter()
+        await self._unless_dead()
+        start, name = time.perf_counter(), uuid.uuid4().hex
         choices = [
             (query, n) for query in prompt.queries for n in range(query.sampling.get("n", 1))
         ]
-        running = [asyncio.create_task(self.writer.answer(query, n, send)) for query, n in choices]
+        running = [
+            asyncio.create_task(self.writer.answer(query, n, f"{name}-{number}", send))
+            for number, (query, n) in enumerate(choices)
+        ]
         try:
             answers: list[Answer] = await asyncio.gather(*running)
         except BaseException:
             for task in running:
                 task.cancel()
-            await self.check_health()
+            # A request that crashed this engine would crash the next one.
+            crashed = self.llm.errored and self.failure.cause
+            if crashed and (prompt.retried or self.failure.implicates(name)):
+                await self.check_health()
+                raise ServeError(CRASHED, 500, "engine_crashed") from None
+            await self._unless_dead()
             raise
         usage = Usage(
             prompt_tokens=sum(len(q.tokenized.ids) for q in prompt.queries if q.tokenized),
@@ -68,8 +91,20 @@ class Engine(Stage):
             generation.cancel()
 
     async def check_health(self) -> None:
-        if self.llm.errored:
-            end_replica("vLLM's engine core died")
+        if self.llm.errored and not self.ending:
+            self.ending = asyncio.create_task(self._end())
+
+    async def _unless_dead(self) -> None:
+        """The ingress learns of this replica's end from Ray, and takes the request elsewhere."""
+        await self.check_health()
+        if self.ending:
+            await asyncio.shield(self.ending)
+
+    async def _end(self) -> NoReturn:
+        if self.failure.cause:
+            await asyncio.sleep(LAST_WORDS_SECONDS)
+        self.failure.temporary.cleanup()
+        end_replica("vLLM's engine core died")
 
     def __del__(self) -> None:
         if hasattr(self, "llm"):

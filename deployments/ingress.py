@@ -1,6 +1,5 @@
 """Ingress: checks a request, picks its model, and shapes the reply. It touches no pixels."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 
 from fastapi import FastAPI
@@ -13,10 +12,10 @@ from deployments.http.api import create_api
 from deployments.http.context import Context
 from deployments.metrics import Metrics
 from deployments.pipeline import Pipeline
+from deployments.room import Room
+from deployments.sizing import Size
 from deployments.stage import Stage
 from deployments.states import States
-
-DECODED_JOBS = 256  # for each engine replica: enough to fill its batch
 
 
 @serve.ingress()
@@ -29,20 +28,13 @@ class Ingress(Stage):
         engines: Mapping[str, DeploymentHandle],
         postprocess: DeploymentHandle,
         uploads: DeploymentHandle,
-        pages_in_flight: int,
+        sizes: Mapping[str, Size],
     ) -> None:
         super().__init__()
-        room = {m.name: asyncio.Semaphore(DECODED_JOBS * m.config.replicas.max) for m in models}
-        seconds = config.limits.seconds
+        states, limits = States(models), config.limits
+        rooms = {m.name: Room(m, sizes[m.name], states, limits.pages_in_flight) for m in models}
         pipeline = Pipeline(
-            preprocess,
-            engines,
-            postprocess,
-            seconds,
-            pages_in_flight,
-            room,
-            States(models),
-            Metrics(),
+            preprocess, engines, postprocess, limits.seconds, rooms, states, Metrics()
         )
         self.context = Context(config, Catalog(models), pipeline, uploads)
 

@@ -2,14 +2,12 @@
 
 import dataclasses
 import os
-import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import ray
 import torch
-from filelock import FileLock
+from vllm import envs
 from vllm.config import VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models import registry
@@ -18,33 +16,57 @@ from vllm.renderers import BaseRenderer
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
+from deployments import sizing
+from deployments.cards import Card
 from deployments.catalog import Model
+from deployments.sizing import Size
 from processors.errors import closest
 from processors.families.base import LONGEST_DEFAULT_CONTEXT
-from vlmserve_models.failures import root_cause
+from vlmserve_models.scheduler import use_our_scheduler
+
+# These kernels are compiled with nvcc when first used. Each has a stand-in that needs none.
+WITHOUT_NVCC = (
+    "VLLM_USE_FLASHINFER_SAMPLER",
+    "VLLM_ALLREDUCE_USE_FLASHINFER",
+    "VLLM_BLOCKSCALE_FP8_GEMM_FLASHINFER",
+    "VLLM_USE_DEEP_GEMM",
+)
 
 
-def start(model: Model, gpus: float) -> AsyncLLM:
-    ranks = model.config.tensor_parallel_size
+def start(model: Model, size: Size, card: Card | None) -> AsyncLLM:
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # a Ray worker cannot be forked safely
     # The engine renders no prompts, and this warm-up would hold up its first requests for seconds.
     BaseRenderer.start_mm_warmup_in_background = lambda _: None
     if current_platform.is_cpu():
-        _use_all_cores(ranks)
-    config = engine_args(model, gpus).create_engine_config()
-    if current_platform.is_cpu() and config.cache_config.kv_cache_memory_bytes is None:
-        config.cache_config.kv_cache_memory_bytes = _cpu_cache_bytes(config)
-    # vLLM sizes its cache by watching the card's free memory, so those who share one take turns.
-    card = os.environ.get("CUDA_VISIBLE_DEVICES")
-    turn = FileLock(Path(tempfile.gettempdir(), f"vlmserve-{os.getuid()}-card-{card}.lock"))
-    with turn if 0 < gpus < 1 else nullcontext(), root_cause():
-        return AsyncLLM.from_vllm_config(
-            config, stat_loggers=[RayPrometheusStatLogger], disable_log_stats=True
+        _use_all_cores(model.config.tensor_parallel_size)
+    return AsyncLLM.from_vllm_config(
+        engine_config(model, size, card),
+        stat_loggers=[RayPrometheusStatLogger],
+        disable_log_stats=True,
+    )
+
+
+def engine_config(model: Model, size: Size, card: Card | None) -> VllmConfig:
+    """Also sets the variables that the engine's processes will read."""
+    if current_platform.is_cpu() != (card is None):
+        wanted, found = ("gpu", "CPU") if card else ("cpu", "GPU")
+        raise ValueError(
+            f"`device` is {wanted}, but vLLM's {found} build is installed. "
+            f"Install the {wanted} extra."
         )
+    _keep_what_is_compiled()
+    for name in WITHOUT_NVCC:
+        os.environ.setdefault(name, "0")
+    device = _gpu_args(model, size, card) if card else cpu_args(model)
+    config = engine_args(model, device | {"max_num_seqs": size.batch}).create_engine_config()
+    if not card and config.cache_config.kv_cache_memory_bytes is None:
+        config.cache_config.kv_cache_memory_bytes = _cpu_cache_bytes(config)
+    use_our_scheduler(config)
+    return config
 
 
-def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
+def engine_args(model: Model, device: dict[str, Any]) -> AsyncEngineArgs:
     setup, ranks = model.setup, model.config.tensor_parallel_size
     if current_platform.is_cpu():
         # vLLM inspects a model's class in a new process, only to keep CUDA out of this one.
@@ -59,7 +81,8 @@ def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
         "tensor_parallel_size": ranks,
         "distributed_executor_backend": "uni" if ranks == 1 else "mp",
         "mm_processor_cache_gb": 0,  # pixels come from other processes, which cannot know of it
-        **(_cpu_args() if current_platform.is_cpu() else _gpu_args(model, gpus)),
+        "limit_mm_per_prompt": {"video": 0, "audio": 0},  # or memory is set aside for them
+        **device,
         **model.family.engine_args,
     }
     known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
@@ -77,27 +100,36 @@ def engine_args(model: Model, gpus: float) -> AsyncEngineArgs:
     return AsyncEngineArgs(**args)
 
 
-def _cpu_args() -> dict[str, Any]:
+def cpu_args(model: Model) -> dict[str, Any]:
     # Half precision is emulated, and slower, on CPUs that lack these instructions.
     native = torch.cpu._is_avx512_bf16_supported()
+    # Compiling takes minutes, and needs a C++ compiler.
+    eager = model.config.engine.get("enforce_eager", True)
     return {
         "dtype": "bfloat16" if native else "float32",
-        "enforce_eager": True,  # compiling takes minutes, and needs a C++ compiler
-        "skip_mm_profiling": True,
-        "worker_cls": "vlmserve_models.worker.EagerCPUWorker",
+        "enforce_eager": eager,
+        "skip_mm_profiling": eager,  # the profile is what compiles a tower before any request
+        "worker_cls": "vlmserve_models.cpu_worker.EagerCPUWorker",
     }
 
 
-def _gpu_args(model: Model, gpus: float) -> dict[str, Any]:
-    if not gpus:
-        raise ValueError(
-            "`device` is cpu, but vLLM's GPU build is installed. Install the cpu extra."
-        )
-    no_bfloat16 = not current_platform.has_device_capability(80)
+def _gpu_args(model: Model, size: Size, card: Card) -> dict[str, Any]:
     return {
-        "dtype": "float32" if no_bfloat16 and model.family.overflows_float16 else "auto",
-        "gpu_memory_utilization": 0.85 * min(gpus, 1),
+        "dtype": sizing.dtype(model, card),
+        "gpu_memory_utilization": sizing.utilization(size.cards, card),
+        "max_num_batched_tokens": size.step_tokens,
+        "worker_cls": "vlmserve_models.card_worker.CardWorker",
+        "compilation_config": {"pass_config": {"fuse_allreduce_rms": False}},  # it needs nvcc
     }
+
+
+def _keep_what_is_compiled() -> None:
+    """Beside vLLM's own. torch would put a compiled tower under TMPDIR, which does not last."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    # Importing torch may have set this variable to its default.
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR") in (None, default_cache_dir()):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(envs.VLLM_CACHE_ROOT, "inductor"))
 
 
 def _use_all_cores(ranks: int) -> None:
@@ -114,4 +146,6 @@ def _cpu_cache_bytes(config: VllmConfig) -> int:
     """Room for two whole contexts, and at least 1 GiB. vLLM's default takes most of the RAM."""
     model, parallel = config.model_config, config.parallel_config
     width = 2 * model.get_num_kv_heads(parallel) * model.get_head_size() * model.dtype.itemsize
-    return max(2**30, 2 * model.max_model_len * model.get_num_layers(parallel) * width)
+    return max(
+        sizing.CPU_CACHE_BYTES, 2 * model.max_model_len * model.get_num_layers(parallel) * width
+    )

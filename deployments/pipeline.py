@@ -26,6 +26,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.decoders import DECODER_FAILED
 from deployments.metrics import Metrics
+from deployments.room import Room
 from deployments.stage import root_of
 from deployments.states import States
 from processors.errors import ServeError, internal_error, unavailable
@@ -48,8 +49,7 @@ class Pipeline:
     engines: Mapping[str, DeploymentHandle]
     postprocess: DeploymentHandle
     seconds: int
-    pages_in_flight: int
-    room: Mapping[str, asyncio.Semaphore]  # by model, for jobs with images
+    rooms: Mapping[str, Room]  # by model
     states: States
     metrics: Metrics
 
@@ -99,12 +99,12 @@ class Pipeline:
         if not job.images:
             yield
             return
-        room = self.room[job.model]
-        await _patiently(lambda _: room.acquire(), deadline)
+        room, place = self.rooms[job.model], object()
         try:
+            await _patiently(lambda _: room.enter(place), deadline)
             yield
         finally:
-            room.release()
+            room.leave(place)
 
     async def _finish(self, generation: Generation, wanted: Wanted, deadline: float) -> Outcome:
         start = time.perf_counter()
@@ -134,7 +134,9 @@ class Pipeline:
                     step = await _patiently(lambda _: anext(steps), deadline, attempts=1)
         yield await self._finish(step, wanted, deadline)
 
-    def run_pages(self, work: Iterable[tuple[Job, Wanted]]) -> AsyncGenerator[Outcome | ServeError]:
+    def run_pages(
+        self, model: str, work: Iterable[tuple[Job, Wanted]]
+    ) -> AsyncGenerator[Outcome | ServeError]:
         """In order and a few at a time, so that a long document leaves room for other callers."""
         crashes = False
 
@@ -149,7 +151,7 @@ class Pipeline:
                 logger.exception("A page failed")  # a bug, which must not cost the other pages
                 raise internal_error() from error
 
-        return in_order_async(run, work, self.pages_in_flight)
+        return in_order_async(run, work, self.rooms[model].pages_in_flight)
 
     async def open(self, data: bytes) -> tuple[Any, int]:
         """Put a document in the object store, and count its pages."""

@@ -1,15 +1,68 @@
 """How many replicas each stage gets, and what each asks of the cluster."""
 
+import logging
 import math
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
-from deployments.config import AppConfig, ModelConfig, Replicas
+import ray
 
+from deployments import sizing
+from deployments.cards import CARDS, Card, card_here
+from deployments.catalog import Model
+from deployments.config import AppConfig, Replicas
+from deployments.sizing import Size
+from processors.errors import ServeError
+
+logger = logging.getLogger("ray.serve")
 Resources = Mapping[str, float]
-# Ray's CPUs are bookkeeping. Claiming few lets every stage fit on a two-core laptop.
-CPU_SHARE = 0.05
+GROWN_CORES = 32  # of a cluster that grows, for the number of replicas that its stages may reach
+
+
+class Claim(NamedTuple):
+    """What one replica uses when it is busy."""
+
+    cores: float
+    gib: float
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: Sequence[Resources]
+    grows: bool  # whether nodes are added for replicas that find no room
+
+    @classmethod
+    def found(cls, config: AppConfig) -> "Cluster":
+        under_kuberay = "RAY_CLOUD_INSTANCE_ID" in os.environ
+        grows = under_kuberay if config.wait_for_nodes is None else config.wait_for_nodes
+        return cls([node["Resources"] for node in ray.nodes() if node["Alive"]], grows)
+
+    def total(self, resource: str) -> float:
+        return sum(node.get(resource, 0) for node in self.nodes)
+
+    def one_for_every(self, cores: int) -> Replicas:
+        """To start with; under load, up to twice as many."""
+        first = 1 if self.grows else min(max(int(self.total("CPU") // cores), 1), 8)
+        available = max(self.total("CPU"), GROWN_CORES if self.grows else 0)
+        return Replicas(min=first, max=max(int(2 * available // cores), 1))
+
+    def granted(self, claim: Claim, all_replicas: Sequence[Claim]) -> dict[str, float]:
+        """Ray's options for a claim. A cluster that cannot grow must fit every replica as it is."""
+
+        def part(resource: str, wanted: float, by_all: float) -> float:
+            if self.grows or not wanted:
+                return wanted
+            # Half stays free for a redeploy, and for what is left over on each node.
+            smallest = min((n[resource] for n in self.nodes if n.get(resource)), default=0)
+            return min(wanted, wanted * self.total(resource) / 2 / by_all, smallest / 2)
+
+        cores, gib = map(sum, zip(*all_replicas, strict=True))
+        memory = int(part("memory", claim.gib * 2**30, gib * 2**30))
+        options = {"num_cpus": round(part("CPU", claim.cores, cores), 3)}
+        return options | ({"memory": memory} if memory else {})
 
 
 def uses_gpu(config: AppConfig) -> bool:
@@ -19,22 +72,46 @@ def uses_gpu(config: AppConfig) -> bool:
     return any("cpu" not in build.version for build in metadata.distributions(name="vllm"))
 
 
-def gpu_shares(models: Sequence[ModelConfig], cards: int) -> list[float]:
-    """Each model's cards per replica. Those that name no share divide what the others leave."""
-    stated = [m.tensor_parallel_size if m.tensor_parallel_size > 1 else m.gpu_share for m in models]
-    counts = [(max(m.replicas.min, 1), share) for m, share in zip(models, stated, strict=True)]
-    left = cards - sum(count * share for count, share in counts if share)
-    others = sum(count for count, share in counts if not share)
-    even = 1.0
-    if others and left > 0.01:
-        even = 1 / math.ceil(others / int(left)) if left >= 1 else left / others
-    return [share or math.floor(100 * even) / 100 for share in stated]
+def engine_sizes(config: AppConfig, models: Sequence[Model], cluster: Cluster) -> list[Size]:
+    if not uses_gpu(config):
+        return [sizing.on_cpu(model) for model in models]
+    kind = config.accelerator_type
+    nodes = [node for node in cluster.nodes if _cards(node, kind)]
+    count = None if cluster.grows else sum(_cards(node, kind) for node in nodes)
+    sizes = sizing.on_cards(models, _smallest_card(nodes) if nodes else _named_card(kind), count)
+    if problem := shortfall(config, [size.cards for size in sizes], cluster.nodes):
+        if not cluster.grows:
+            raise ServeError(problem, 500, "bad_config")
+        logger.warning("Waiting for nodes. %s", problem)
+    return sizes
+
+
+def _cards(node: Resources, kind: str | None) -> int:
+    return int(node.get("GPU", 0)) if not kind or f"accelerator_type:{kind}" in node else 0
+
+
+def _smallest_card(nodes: Sequence[Resources]) -> Card:
+    """Each node is asked, so an old driver is also named before any model is fetched."""
+    ask = ray.remote(num_cpus=0, max_calls=1)(card_here)
+    # Ray gives each node a resource that is named for its address.
+    names = (next(name for name in node if name.startswith("node:")) for node in nodes)
+    return min(ray.get([ask.options(resources={name: 0.001}).remote() for name in names]))
+
+
+def _named_card(kind: str | None) -> Card:
+    if kind not in CARDS:
+        logger.warning(
+            "No node with a card is up, so batches are sized for an L4. For larger ones, set "
+            "`accelerator_type` to one of %s, or deploy again once a node is up.",
+            ", ".join(CARDS),
+        )
+    return CARDS.get(kind or "", CARDS["L4"])
 
 
 def shortfall(config: AppConfig, shares: Sequence[float], nodes: Sequence[Resources]) -> str | None:
     """Why the first replicas cannot all be placed on these nodes, if they cannot."""
     kind = config.accelerator_type
-    cards = [int(n.get("GPU", 0)) for n in nodes if not kind or f"accelerator_type:{kind}" in n]
+    cards = [_cards(node, kind) for node in nodes]
     free = [[1.0] * count for count in cards]
     pairs = zip(config.models, shares, strict=True)
     replicas = [(share, m.label) for m, share in pairs for _ in range(max(m.replicas.min, 1))]
@@ -72,10 +149,3 @@ def scaling(replicas: Replicas, target: int) -> dict[str, Any]:
             "downscale_delay_s": replicas.idle_seconds,
         }
     }
-
-
-def one_for_every(cores: int, available: float) -> Replicas:
-    """To start with; under load, up to twice as many."""
-    return Replicas(
-        min=min(max(int(available // cores), 1), 8), max=max(int(2 * available // cores), 1)
-    )

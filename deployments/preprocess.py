@@ -40,7 +40,7 @@ class Preprocess(Stage):
     async def __call__(self, job: Job) -> Prompt:
         start = time.perf_counter()
         prompt = await (self._chat(job, job.chat) if job.chat else self._tasks(job))
-        return replace(prompt, seconds=time.perf_counter() - start)
+        return replace(prompt, seconds=time.perf_counter() - start, retried=job.suspect)
 
     async def _tasks(self, job: Job) -> Prompt:
         family, prompter = self.catalog[job.model].family, self.prompters[job.model]
@@ -56,7 +56,7 @@ class Preprocess(Stage):
                     continue
                 chat = Chat.about_image(family.instruction(ask, frame.size))
                 tokenized = prompter.build_prompt(chat, [pixels])
-                sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
+                sampling = family.sampling_for(tokenized, prompter, job.sampling)
                 queries.append(Query(ask, tokenized, sampling))
             return Prompt(replace(frame, plan=pixels.plan), tuple(queries))
 
@@ -70,7 +70,7 @@ class Preprocess(Stage):
         tokenized, frames = await self._tokenized(job, chat)
         frame = frames[0] if len(frames) == 1 else None
         ask = family.recognise(settled.last_text) if frame else None
-        sampling = family.sampling_for(tokenized, prompter.context, job.sampling)
+        sampling = family.sampling_for(tokenized, prompter, job.sampling)
         return Prompt(frame, (Query(ask, tokenized, sampling),))
 
     async def _tokenized(self, job: Job, chat: Chat) -> tuple[Tokenized, list[Frame]]:

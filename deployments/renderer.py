@@ -15,14 +15,14 @@ from vllm.renderers import ChatParams, TokenizeParams, renderer_from_config
 from vllm.renderers.hf import HfRenderer, resolve_chat_template_content_format
 
 from deployments.catalog import Model
-from deployments.llm import engine_args
+from deployments.llm import cpu_args, engine_args
 from processors.errors import ServeError
 from processors.messages import IMAGE_PART, Chat, Pixels, Tokenized
 
 
 class Renderer:
     def __init__(self, model: Model) -> None:
-        args = engine_args(model, gpus=0)
+        args = engine_args(model, cpu_args(model))
         config = dataclasses.replace(args, tensor_parallel_size=1).create_engine_config()
         self.renderer = renderer_from_config(config)
         self.tokenizer = self.renderer.get_tokenizer()

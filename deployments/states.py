@@ -20,11 +20,13 @@ class States:
         self.models = models
         self.application = serve.get_replica_context().app_name
         self.waiting: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
+        self.running: dict[str, int] = {}  # each deployment's replicas, when last seen
         self.watcher: asyncio.Task[None] | None = None
 
     async def current(self) -> dict[str, State]:
         application = (await asyncio.to_thread(serve.status)).applications.get(self.application)
         found = application.deployments if application else {}
+        self.running = {name: d.replica_states.get("RUNNING", 0) for name, d in found.items()}
 
         def worst(*names: str) -> State:
             return min((_state(found.get(name)) for name in names), key=get_args(State).index)

@@ -1,6 +1,5 @@
 """One answer from vLLM. Decoding, stop strings and loops are our own, not vLLM's."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Any
@@ -18,7 +17,7 @@ from vllm.v1.engine.exceptions import EngineGenerateError
 from processors.decoding import Transcript
 from processors.errors import ServeError
 from processors.families.base import Family
-from processors.messages import Answer, Delta, Query, Token
+from processors.messages import Answer, Delta, Query, Sampling, Token
 from processors.results import FinishReason
 from vlmserve_models.inputs import engine_input
 
@@ -36,10 +35,10 @@ class Writer:
         self.vocabulary = family.vocabulary
 
     async def answer(
-        self, query: Query, index: int, send: Callable[[Delta], None] | None
+        self, query: Query, index: int, name: str, send: Callable[[Delta], None] | None
     ) -> Answer:
         try:
-            return await self._answer(query, index, send)
+            return await self._answer(query, index, name, send)
         except (VLLMClientError, EngineGenerateError, ValueError) as error:
             cause = error.__cause__ if isinstance(error, EngineGenerateError) else error
             if isinstance(cause, VLLMClientError | ValueError):
@@ -47,14 +46,14 @@ class Writer:
             raise
 
     async def _answer(
-        self, query: Query, index: int, send: Callable[[Delta], None] | None
+        self, query: Query, index: int, name: str, send: Callable[[Delta], None] | None
     ) -> Answer:
         if query.tokenized is None:
             return Answer(query.ask, (), "stop")
         fields = dict(query.sampling)
         keep_stop = fields.pop("include_stop_str_in_output", False)
         transcript = Transcript(self.vocabulary, fields.pop("stop", ()), keep_stop)
-        params = _params(fields, index, eager=bool(send or transcript.stops))
+        params = sampling_params(fields, index, eager=bool(send or transcript.stops))
         # A caller who forces the length or the form has taken charge of repeats.
         forced = params.ignore_eos or params.structured_outputs or params.repetition_detection
         watched = None if forced else query.ask
@@ -66,7 +65,7 @@ class Writer:
         loop, checked = None, 0
         prompt = engine_input(query.tokenized, self.llm.model_config.dtype)
         # Leaving this block early aborts the request in vLLM.
-        async with aclosing(self.llm.generate(prompt, params, uuid.uuid4().hex)) as steps:
+        async with aclosing(self.llm.generate(prompt, params, name)) as steps:
             async for step in steps:
                 (output,) = step.outputs
                 reason = _reason(output.finish_reason)
@@ -102,16 +101,19 @@ class Writer:
             yield Token(id_, self.vocabulary[id_], scores[id_].logprob, others)
 
 
-def _params(fields: dict[str, Any], index: int, eager: bool) -> SamplingParams:
+def sampling_params(fields: Sampling, index: int, eager: bool) -> SamplingParams:
     fields = {name: NESTED[name](**v) if name in NESTED else v for name, v in fields.items()}
     if "seed" in fields:
         fields["seed"] += index  # or all `n` choices would be the same
-    return SamplingParams(
+    bad_word_ids = fields.pop("bad_word_ids")
+    params = SamplingParams(
         **fields | {"n": 1},
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
         stream_interval=1 if eager else LOOP_CHECK,
     )
+    params._bad_words_token_ids = bad_word_ids or None
+    return params
 
 
 def _reason(vllm: str | None) -> FinishReason | None:

@@ -134,6 +134,7 @@ class Prompt:
     frame: Frame | None  # None unless there is exactly one image
     queries: tuple[Query, ...]
     seconds: float = 0  # spent making it
+    retried: bool = False  # a replica has been lost under it before
 
 
 class Token(NamedTuple):

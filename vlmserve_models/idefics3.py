@@ -1,6 +1,6 @@
 """vLLM's Idefics3, taking whole uint8 pages and tiling them on its own device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models import idefics3
-from vllm.multimodal import MULTIMODAL_REGISTRY
 
-from processors.families.docling import Docling
 from vlmserve_models import cpu
 from vlmserve_models.files import setup_of
+from vlmserve_models.pages import takes_pages
 from vlmserve_models.pixels import Normalize, lanczos
 
 
@@ -29,14 +28,6 @@ def tiles_of(
     return tiles if len(tiles) == 1 else torch.cat([tiles, resize(image, tile, tile)[None]])
 
 
-class PageInfo(idefics3.Idefics3ProcessingInfo):
-    def get_mm_max_tokens_per_item(
-        self, seq_len: int, mm_counts: Mapping[str, int]
-    ) -> Mapping[str, int]:
-        # Without this, each of vLLM's processes loads transformers' processor to find out.
-        return {"image": Docling(setup_of(self.ctx.model_config)).most_image_tokens}
-
-
 class Attention(nn.Module):
     """Stands for vLLM's attention in the tower, which takes all heads side by side."""
 
@@ -49,11 +40,7 @@ class Attention(nn.Module):
         return cpu.attend(q, k, v).transpose(1, 2).flatten(2)
 
 
-@MULTIMODAL_REGISTRY.register_processor(
-    idefics3.Idefics3MultiModalProcessor,
-    info=PageInfo,
-    dummy_inputs=idefics3.Idefics3DummyInputsBuilder,
-)
+@takes_pages
 class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
@@ -82,18 +69,15 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
         for layer in linears:
             layer.cpu_linear = cpu.pack(layer)
 
-    def embed_multimodal(self, **kwargs: Any) -> Any:
-        if "pixels" not in kwargs:  # vLLM's memory profiling sends its own float tiles
-            return super().embed_multimodal(**kwargs)
-        side = self.config.vision_config.image_size
-        pages = [
-            tiles_of(page, plan.tolist(), side)
-            for page, plan in zip(kwargs["pixels"], kwargs["plan"], strict=True)
-        ]
-        tiles = torch.cat(pages)
+    def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
+        """A page at a time: its tiles fill a card, and no step holds more than the profile saw."""
+        return list(map(self._page, kwargs["pixels"], kwargs["plan"]))
+
+    def _page(self, page: Tensor, plan: Tensor) -> Tensor:
+        tiles = tiles_of(page, plan.tolist(), self.config.vision_config.image_size)
         # A CPU gains nothing from a batch, and one tile's states fit its cache.
         states = torch.cat(list(map(self._one, tiles))) if tiles.is_cpu else self._encode(tiles)
-        return [page.flatten(0, 1) for page in states.split([len(page) for page in pages])]
+        return states.flatten(0, 1)
 
     def _encode(self, tiles: Tensor) -> Tensor:
         return self.model.connector(self.model.vision_model(self.normalize(tiles, self.dtype)))

@@ -1,6 +1,7 @@
 """Resizing and normalising on the model's device."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ def lanczos(image: Tensor, width: int, height: int) -> Tensor:
 
 
 def lanczos_by_products(image: Tensor, width: int, height: int) -> Tensor:
-    levels = image.float()
+    levels = image.half()  # for the tensor cores, which add up in float32
     # Rows first, and whole levels after each pass: Lanczos overshoots, so clipping shows.
     if width != image.shape[2]:
         levels = (levels @ _weights(image.shape[2], width, image.device).T).round_().clamp_(0, 255)
@@ -42,10 +43,11 @@ def lanczos_by_products(image: Tensor, width: int, height: int) -> Tensor:
     return levels.to(torch.uint8)
 
 
+@lru_cache(16)  # a page takes up to six, of up to 8 MiB
 def _weights(old: int, new: int, device: torch.device) -> Tensor:
     """How much each of `old` pixels adds to each of `new` ones."""
     scale = old / new
     centres = (torch.arange(new, device=device, dtype=torch.float32) + 0.5) * scale - 0.5
     distance = (torch.arange(old, device=device) - centres[:, None]) / max(scale, 1)
     weights = torch.where(distance.abs() < 3, distance.sinc() * (distance / 3).sinc(), 0)
-    return weights / weights.sum(1, keepdim=True)
+    return (weights / weights.sum(1, keepdim=True)).half()

@@ -6,29 +6,18 @@ applications:
     import_path: deployments.app:build
     args:
       accelerator_type: H100
-      preprocess: {replicas: {min: 2, max: 16}}
-      postprocess: {replicas: {max: 8}}
-      ingress: {replicas: {max: 4}}
       models:
         - source: rednote-hilab/dots.ocr
           name: dots-ocr
           aliases: [model, rednote-hilab/dots.mocr]
-          gpu_share: 0.26
           replicas: {max: 4}
           max_pixels: 11289600
-          engine: {max_num_seqs: 48}
         - source: microsoft/Florence-2-large
           name: florence
-          gpu_share: 0.16
           replicas: {max: 4}
-          engine: {max_num_seqs: 160, max_num_batched_tokens: 16384}
         - source: ibm-granite/granite-docling-258M
           name: docling
-          gpu_share: 0.08
           replicas: {max: 4}
-          engine: {max_num_seqs: 96, max_num_batched_tokens: 16384}
         - source: mistralai/Pixtral-12B-2409
           name: pixtral
-          gpu_share: 0.5
           replicas: {max: 4}
-          engine: {max_num_seqs: 32}

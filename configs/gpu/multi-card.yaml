@@ -6,9 +6,6 @@ applications:
     import_path: deployments.app:build
     args:
       accelerator_type: H100
-      preprocess: {replicas: {min: 2, max: 16}}
-      postprocess: {replicas: {max: 8}}
-      ingress: {replicas: {max: 4}}
       models:
         - source: mistralai/Pixtral-12B-2409
           name: pixtral

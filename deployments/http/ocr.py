@@ -89,7 +89,8 @@ async def read_document(request: Request) -> Response:
 
     async def pages() -> AsyncGenerator[OcrPage]:
         writer, numbers = PageWriter(body), iter(indexes)
-        async with aclosing(context.pipeline.run_pages(map(work, indexes))) as outcomes:
+        outcomes = context.pipeline.run_pages(model.name, map(work, indexes))
+        async with aclosing(outcomes):
             async for outcome in outcomes:
                 if not isinstance(outcome, ServeError):
                     page = writer.write(next(numbers), outcome)

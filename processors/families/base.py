@@ -10,13 +10,15 @@ from typing import Any, ClassVar, Protocol
 from PIL import Image
 from tokenizers import Tokenizer
 
-from processors import loops
+from processors import footprint, loops
 from processors.checkpoint import Checkpoint
 from processors.decoding import Vocabulary
 from processors.errors import ServeError, quote, unknown
+from processors.footprint import Footprint
 from processors.layout import Block
 from processors.messages import Answer, Ask, Chat, Frame, Pixels, Sampling, Task, Tokenized
 from processors.results import Box, Region, Size
+from processors.sampling import bad_word_ids
 
 FOUR_LOCATIONS = re.compile(r"<loc_(\d{1,4})>" * 4)
 LONGEST_DEFAULT_CONTEXT = 32_768  # more would not fit the cache of a small card
@@ -165,9 +167,9 @@ class Family(ABC):
         given = self.write_region(_inside(ask.region, size), size) if ask.region else ask.text
         return ask.task.prompt.replace("{}", given)
 
-    def sampling_for(self, tokenized: Tokenized, context: int, requested: Sampling) -> Sampling:
+    def sampling_for(self, tokenized: Tokenized, prompter: Prompter, requested: Sampling) -> Sampling:
         """The caller's sampling over the family's, within the room left in the context."""
-        used = len(tokenized.decoder_ids or tokenized.ids)
+        used, context = len(tokenized.decoder_ids or tokenized.ids), prompter.context
         if used >= context:
             raise too_long(used, context)
         defaults = dict(self.default_sampling)
@@ -177,6 +179,8 @@ class Family(ABC):
         for both in defaults.keys() & requested.keys() & {"bad_words", "stop_token_ids"}:
             sampling[both] = [*defaults[both], *requested[both]]
         sampling["max_tokens"] = min(context - used, sampling.get("max_tokens", context))
+        words = sampling.pop("bad_words", ())
+        sampling["bad_word_ids"] = bad_word_ids(words, lambda word: prompter.encode(word, False))
         return sampling
 
     @property
@@ -200,8 +204,12 @@ class Family(ABC):
 
     @cached_property
     def context(self) -> int:
-        positions = self.text_config["max_position_embeddings"]
+        positions = self.text_config.get("max_position_embeddings", LONGEST_DEFAULT_CONTEXT)
         return self.setup.context or min(positions, LONGEST_DEFAULT_CONTEXT)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint.of_decoder(self.checkpoint, self.text_config, self.context)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

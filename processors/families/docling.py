@@ -10,6 +10,7 @@ from processors import tables
 from processors.decoding import text_of
 from processors.families.base import FOUR_LOCATIONS, Reading, Setup, write_locations
 from processors.families.templated import Templated
+from processors.footprint import Footprint, Tower, patch_work
 from processors.images import shrink, to_pixels
 from processors.layout import markdown_of, regions_of, scaled_box
 from processors.messages import Answer, Ask, Frame, Pixels, Task
@@ -63,10 +64,12 @@ class Docling(Templated):
         config = self.checkpoint.config
         return (self.tile // config["vision_config"]["patch_size"] // config["scale_factor"]) ** 2
 
-    @property
-    def most_image_tokens(self) -> int:
-        """Those of a square page's tiles, and of its overview."""
-        return (self.tiles_across**2 + 1) * self.tile_tokens
+    @cached_property
+    def footprint(self) -> Footprint:
+        config = self.checkpoint.config
+        tokens = (self.tiles_across**2 + 1) * self.tile_tokens  # a square page's, and its overview
+        work = tokens * config["scale_factor"] ** 2 * patch_work(config)
+        return super().footprint.seeing(Tower(tokens, self.longest**2, work, 1), tokens + 1500)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         # The model was trained on pages resized twice: to the longest side, then to whole tiles.

@@ -12,6 +12,7 @@ from processors.decoding import text_of
 from processors.errors import ServeError
 from processors.families.base import Reading, Setup
 from processors.families.templated import Templated
+from processors.footprint import Footprint, Tower, patch_work
 from processors.images import shrink, to_pixels
 from processors.layout import markdown_of, regions_of
 from processors.messages import Answer, Ask, Frame, Pixels, Task
@@ -79,6 +80,12 @@ class Dots(Templated):
     @property
     def engine_args(self) -> Mapping[str, object]:
         return {"hf_overrides": {"architectures": ["VlmserveDotsOCR"], "max_pixels": self.budget}}
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        tokens = self.budget // UNIT**2
+        tower = Tower(tokens, self.budget, 4 * tokens * patch_work(self.checkpoint.config), 1)
+        return super().footprint.seeing(tower, min(tokens, 5000) + 2000)  # a page, and its reading
 
     @cached_property
     def template(self) -> str:

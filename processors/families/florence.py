@@ -1,5 +1,6 @@
 """Florence-2: its tasks, tokens and prompts."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from processors.decoding import text_of
 from processors.errors import ServeError, closest, quote
 from processors.families.base import Family, Reading, Setup, too_long, write_locations
 from processors.florence_tasks import FREE_TEXT, TASKS
+from processors.footprint import Footprint, Tower
 from processors.images import to_pixels
 from processors.layout import Block
 from processors.messages import Answer, Ask, Chat, Frame, Pixels, Sampling, Tokenized
@@ -21,6 +23,10 @@ from processors.results import Box, Size
 TASK_TOKEN = re.compile(r"<[^<>]+>")
 
 ENCODER_POSITIONS = 1024  # what it was trained with, though some configs have more
+# transformers' own, for configs that leave them out.
+DEFAULT_SIZES: dict[str, Any] = {"d_model": 1024, "encoder_layers": 12, "decoder_layers": 12}
+DEFAULT_SIZES |= {"vocab_size": 51289, "embed_dim": (128, 256, 512, 1024), "depths": (1, 1, 9, 1)}
+IMAGES_AT_ONCE = 16  # fill the largest card; more would only take memory
 DECODER_START = (2, 0)  # </s><s>: without the <s>, answers come out empty or clipped
 
 
@@ -68,6 +74,27 @@ class Florence(Family):
     @property
     def encoder_positions(self) -> int:
         return min(ENCODER_POSITIONS, self.text_config["max_position_embeddings"])
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        text = DEFAULT_SIZES | self.text_config
+        vision = DEFAULT_SIZES | self.checkpoint.config.get("vision_config", {})
+        width, layers, words = text["d_model"], text["decoder_layers"], text["vocab_size"]
+        widths, pixels = vision.get("dim_embed") or vision["embed_dim"], math.prod(self.image_size)
+        davit = sum(26 * n * w**2 for n, w in zip(vision["depths"], widths, strict=True))
+        bart = (12 * text["encoder_layers"] + 16 * layers) * width**2 + 2 * words * width
+        # The first stage holds the most: a dozen of its states for each 4 x 4 pixels.
+        work = 12 * widths[0] * pixels // 16
+        return Footprint(
+            weights=davit + bart,
+            cache=2 * layers * width,
+            work=8 * width,
+            vocabulary=words,
+            usual_tokens=self.image_positions + 150,
+            longest_tokens=self.encoder_positions + self.context,
+            least_step=max(self.context, self.encoder_positions),  # vLLM cannot split its prompts
+            tower=Tower(self.encoder_positions, pixels, work, IMAGES_AT_ONCE),
+        )
 
     def improvise(self, name: str, text: str) -> Ask | None:
         if token := TASK_TOKEN.match(name):

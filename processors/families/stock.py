@@ -1,11 +1,13 @@
 """Any other model that vLLM serves, as plain chat. vLLM's own renderer builds its prompts."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from PIL import Image
 
 from processors.errors import ServeError
 from processors.families.base import Family, Setup
+from processors.footprint import Footprint, Tower, patch_work
 from processors.images import to_pixels
 from processors.messages import Pixels, Sampling
 
@@ -39,6 +41,14 @@ class Stock(Family):
     @property
     def budget(self) -> int:
         return self.setup.max_pixels or BUDGET
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        if not self.sees:
+            return super().footprint
+        # Each model's processor has sizes of its own. These are Pixtral's, with room for merging.
+        tower = Tower(4096, 2**21, 4 * 4096 * patch_work(self.checkpoint.config))
+        return super().footprint.seeing(tower, 2048)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         scale = (self.budget / (image.width * image.height)) ** 0.5

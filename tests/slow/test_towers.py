@@ -27,7 +27,7 @@ def assert_as_close(ours, model, encode):
 @torch.no_grad()
 def test_florence_base():
     model = florence.full_size("base").bfloat16()
-    tower = Tower(model.config.vision_config, 768).bfloat16()
+    tower = Tower(model.config.vision_config, 768, compiled=False).bfloat16()
     names = {our_name(name).removeprefix("tower."): t for name, t in model.state_dict().items()}
     tower.load_state_dict({name: names[name] for name in tower.state_dict()})
     tower.pack()

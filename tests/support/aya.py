@@ -23,8 +23,7 @@ TEMPLATE = (
 )
 
 
-def save(folder):
-    """Saves it, and returns the model and its processor."""
+def save_processor(folder):
     trainer = ByteLevelBPETokenizer()
     # As in the real one, "<image>" and "TILE_1" are ordinary text of several tokens.
     trainer.train_from_iterator(
@@ -43,23 +42,34 @@ def save(folder):
         image_std=[0.5] * 3,
     )
     processor = AyaVisionProcessor(images, tokenizer, chat_template=TEMPLATE)
-    small = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
-    config = AyaVisionConfig(
-        vision_config=small
-        | {"model_type": "siglip_vision_model", "num_hidden_layers": 2, "vision_use_head": False}
+    processor.save_pretrained(folder)
+    return processor
+
+
+def config(vision, text, alignment):
+    return AyaVisionConfig(
+        vision_config=vision
+        | {"model_type": "siglip_vision_model", "vision_use_head": False}
         | {"image_size": 364, "patch_size": 14},
-        text_config=small
-        | {"model_type": "cohere2", "num_hidden_layers": 4, "num_key_value_heads": 2}
-        | {"vocab_size": len(tokenizer), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-        | {"sliding_window": 256, "initializer_range": 0.3, "logit_scale": 0.25},
+        text_config=text
+        | {"model_type": "cohere2", "logit_scale": 0.25}
+        | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
         image_token_index=SPECIAL.index("<|IMG_PATCH|>"),
-        alignment_intermediate_size=128,
+        alignment_intermediate_size=alignment,
     )
+
+
+def save(folder):
+    """Saves it, and returns the model and its processor."""
+    processor = save_processor(folder)
+    small = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
+    text = small | {"num_hidden_layers": 4, "num_key_value_heads": 2, "sliding_window": 256}
+    text |= {"vocab_size": len(processor.tokenizer), "initializer_range": 0.3}
     torch.manual_seed(0)
-    model = AyaVisionForConditionalGeneration(config).eval()
+    sizes = config(small | {"num_hidden_layers": 2}, text, alignment=128)
+    model = AyaVisionForConditionalGeneration(sizes).eval()
     with torch.no_grad():
         for parameter in model.model.multi_modal_projector.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.1)
     model.save_pretrained(folder)
-    processor.save_pretrained(folder)
     return model, processor

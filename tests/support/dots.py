@@ -155,12 +155,17 @@ def save(folder):
     for name in ("model.embed_tokens.weight", "lm_head.weight"):
         tensors[name] = tensors[name][row]
     save_file({name: t.bfloat16() for name, t in tensors.items()}, folder / "model.safetensors")
-    tokenizer.save(str(folder / "tokenizer.json"))
     vision = {"embed_dim": WIDTH, "hidden_size": WIDTH, "intermediate_size": 96}
+    return describe(folder, qwen.SMALL, vision | {"num_hidden_layers": 1, "num_attention_heads": 2})
+
+
+def describe(folder, text, vision):
+    """Saves all but the weights."""
+    qwen.tokenizer(SPECIAL).save(str(folder / "tokenizer.json"))
     qwen.write_json(
         folder,
         config={
-            **qwen.SMALL,
+            **text,
             "architectures": ["DotsOCRForCausalLM"],
             "model_type": "dots_ocr",
             "auto_map": {"AutoConfig": "configuration_dots.DotsOCRConfig"},
@@ -168,7 +173,7 @@ def save(folder):
             "max_position_embeddings": 131072,
             "tie_word_embeddings": False,
             "torch_dtype": "bfloat16",
-            "vision_config": vision | {"num_hidden_layers": 1, "num_attention_heads": 2},
+            "vision_config": vision,
         },
         generation_config={"eos_token_id": [151643, 151673]},
         preprocessor_config=IMAGE_SETTINGS

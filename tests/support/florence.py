@@ -78,8 +78,8 @@ def untrained(spread=0.2):
     return model
 
 
-def full_size(name):
-    """The real base or large architecture, with random weights."""
+def full_config(name):
+    """The real base or large architecture."""
     scale, layers, width = {"base": (1, 6, 768), "large": (2, 12, 1024)}[name]
     text = {"vocab_size": 51328, "d_model": width}
     for side in ("encoder", "decoder"):
@@ -87,11 +87,17 @@ def full_size(name):
         text[f"{side}_attention_heads"] = width // 64
     heads = [scale * n for n in (4, 8, 16, 32)]
     vision = {"embed_dim": [32 * n for n in heads], "num_heads": heads, "num_groups": heads}
-    config = Florence2Config(
-        text_config=text, vision_config=vision | {"projection_dim": width}, image_token_id=IMAGE_ID
+    return Florence2Config(
+        text_config=text,
+        vision_config=vision | {"projection_dim": width},
+        image_token_id=IMAGE_ID,
+        dtype="float16",
     )
+
+
+def full_size(name):
     torch.manual_seed(0)
-    return Florence2ForConditionalGeneration(config).half().eval()
+    return Florence2ForConditionalGeneration(full_config(name)).half().eval()
 
 
 def model_inputs(image, prompt):
@@ -133,6 +139,7 @@ def trained():
 
 
 def save_native(model, folder):
+    """A config in place of the model leaves the weights out."""
     model.save_pretrained(folder)
     TOKENIZER.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BartTokenizer"}')

@@ -11,6 +11,8 @@ from tests.support.qwen import write_json
 PIXTRAL_TEKKEN = resources.files("mistral_common") / "data/tekken_240911.json"
 NEMO_TEKKEN = resources.files("mistral_common") / "data/tekken_240718.json"
 WIDTH, HIDDEN, VOCABULARY = 64, 128, 131072
+IMAGES = {"num_channels": 3, "image_size": 1024, "patch_size": 16}
+IMAGES |= {"rope_theta": 1e4, "image_token_id": 10}
 
 
 def layer(prefix):
@@ -28,14 +30,10 @@ def save(folder, vision):
     if vision:
         params["vision_encoder"] = {
             "hidden_size": WIDTH,
-            "num_channels": 3,
-            "image_size": 1024,
-            "patch_size": 16,
-            "rope_theta": 1e4,
             "intermediate_size": HIDDEN,
             "num_hidden_layers": 1,
             "num_attention_heads": 2,
-            "image_token_id": 10,
+            **IMAGES,
         }
         shapes |= layer("vision_encoder.transformer.")
         shapes["vision_encoder.patch_conv.weight"] = (WIDTH, 3, 16, 16)

@@ -30,7 +30,7 @@ def start(family, **options):
 
     options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
     if current_platform.is_cpu():
-        options["worker_cls"] = "vlmserve_models.worker.EagerCPUWorker"
+        options["worker_cls"] = "vlmserve_models.cpu_worker.EagerCPUWorker"
     source = family.checkpoint.source
     return LLMEngine.from_engine_args(
         EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
@@ -40,8 +40,7 @@ def start(family, **options):
 def main(job):
     source, texts, max_tokens, options = json.loads(job.read_text())
     engine = start(family := family_at(source), **options)
-    from vllm import SamplingParams
-
+    from deployments.writer import sampling_params
     from vlmserve_models.inputs import engine_input
 
     # What a GPU does as it starts, and a CPU otherwise never would.
@@ -49,12 +48,13 @@ def main(job):
     for number, text in enumerate(texts):
         pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
         prompt = family.build_prompt(Chat.about_image(text), [pixels])
-        sampling = family.sampling_for(prompt, family.context, {"max_tokens": max_tokens})
-        engine.add_request(str(number), engine_input(prompt, None), SamplingParams(**sampling))
+        sampling = family.sampling_for(prompt, family, {"max_tokens": max_tokens})
+        engine.add_request(str(number), engine_input(prompt, None), sampling_params(sampling, 0, eager=True))
     ids, preempted = {}, set()
     requests = engine.engine_core.engine_core.scheduler.requests
     while engine.has_unfinished_requests():
-        ids |= {int(o.request_id): list(o.outputs[0].token_ids) for o in engine.step()}
+        for output in engine.step():
+            ids.setdefault(int(output.request_id), []).extend(output.outputs[0].token_ids)
         preempted |= {name for name, request in requests.items() if request.num_preemptions}
     job.write_text(json.dumps([[ids[number] for number in range(len(texts))], len(preempted)]))
 

@@ -53,6 +53,11 @@ def save(folder):
     config = Qwen2Config(vocab_size=151936, initializer_range=0.3, eos_token_id=151645, **SMALL)
     model = Qwen2ForCausalLM(config).eval()
     model.save_pretrained(folder)
+    save_tokenizer(folder)
+    return model
+
+
+def save_tokenizer(folder):
     tokenizer().save(str(folder / "tokenizer.json"))
     write_json(
         folder,
@@ -63,4 +68,3 @@ def save(folder):
         },
         generation_config={"eos_token_id": [151645, 151643], "temperature": 0.7, "top_k": 20},
     )
-    return model

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from transformers import BartConfig
+from vllm.compilation.decorators import support_torch_compile
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.activation import get_act_fn
 from vllm.model_executor.layers.linear import (
@@ -11,6 +12,7 @@ from vllm.model_executor.layers.linear import (
     RowParallelLinear,
 )
 from vllm.model_executor.models.whisper import WhisperAttention, WhisperCrossAttention
+from vllm.utils.torch_utils import async_tensor_h2d
 
 from vlmserve_models import cpu
 
@@ -100,12 +102,22 @@ class Stack(nn.Module):
         return x
 
 
+@support_torch_compile(dynamic_arg_dims={"x": 0, "positions": 0})
+class Decoder(Stack):
+    """Compiled for the steps that bring no new encoder states; vLLM runs the others as written."""
+
+    def __init__(self, *, vllm_config: VllmConfig) -> None:
+        config = vllm_config.model_config.hf_config.text_config
+        names = (f"decoder.layers.{n}" for n in range(config.decoder_layers))
+        super().__init__(config, [DecoderLayer(config, vllm_config, name) for name in names])
+
+
 def encode(encoder: Stack, sequences: list[Tensor]) -> list[Tensor]:
     lengths = [len(sequence) for sequence in sequences]
     batch = nn.utils.rnn.pad_sequence(sequences, batch_first=True)
     positions = torch.arange(batch.shape[1], device=batch.device)
     mask = None
     if len(set(lengths)) > 1:
-        mask = (positions < torch.tensor(lengths, device=batch.device)[:, None])[:, None, None]
+        mask = (positions < async_tensor_h2d(lengths, batch.device)[:, None])[:, None, None]
     states = encoder(batch, positions, mask)
     return [row[:length] for row, length in zip(states, lengths, strict=True)]

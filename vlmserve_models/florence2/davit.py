@@ -4,6 +4,7 @@ States stay batch x height x width x channels throughout, which the norms and li
 and which convolutions take as a channels-last view, so no layer copies them to change layout.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -119,11 +120,24 @@ def _block_pair(config: Florence2VisionConfig, stage: int) -> nn.Module:
     return pair
 
 
+# The weights are inputs of these, so a stage's pairs share one graph. They are two functions
+# because torch keeps only eight graphs for each.
+@torch.compile(fullgraph=True, dynamic=False)
+def _downsample(part: nn.Module, x: Tensor) -> Tensor:
+    return part(x)
+
+
+@torch.compile(fullgraph=True, dynamic=False)
+def _pair(part: nn.Module, x: Tensor) -> Tensor:
+    return part(x)
+
+
 class Tower(nn.Module):
     """Normalised images, channels first, to the states that the text encoder reads."""
 
-    def __init__(self, config: Florence2VisionConfig, out_width: int) -> None:
+    def __init__(self, config: Florence2VisionConfig, out_width: int, compiled: bool) -> None:
         super().__init__()
+        self.compiled = compiled
         stages, width = range(len(config.depths)), config.embed_dim[-1]
         self.convs = nn.ModuleList(Downsample(config, stage) for stage in stages)
         self.blocks = nn.ModuleList(
@@ -139,17 +153,26 @@ class Tower(nn.Module):
 
     def pack(self) -> None:
         """Once the weights are loaded, and only on a CPU that gains from it."""
-        for block in self.modules():
+        for block in () if self.compiled else self.modules():
             if isinstance(block, Block) and cpu.is_tuned(block.fc1.weight):
                 block.pack()
 
     def forward(self, images: Tensor) -> Tensor:
         x = images.permute(0, 2, 3, 1)
-        for downsample, blocks in zip(self.convs, self.blocks, strict=True):
-            x = blocks(downsample(x))
+        for downsample, pairs in zip(self.convs, self.blocks, strict=True):
+            x = self._run(_downsample, downsample, x)
+            for pair in pairs.children():
+                x = self._run(_pair, pair, x)
         height, width = x.shape[1:3]
         columns = self.column_embeddings.weight[None, :width].expand(height, -1, -1)
         rows = self.row_embeddings.weight[:height, None].expand(-1, width, -1)
         x = (x + torch.cat([columns, rows], -1)).flatten(1, 2) + self.frame_embeddings.weight[0]
         x = torch.cat([x.mean(1, keepdim=True), x], 1)
         return self.image_proj_norm(self.image_projection(x))
+
+    def _run(self, compiled: Callable[..., Tensor], part: nn.Module, x: Tensor) -> Tensor:
+        # torch would compile everything a second time for a batch of one.
+        if not self.compiled or len(x) == 1:
+            return part(x)
+        torch._dynamo.maybe_mark_dynamic(x, 0)
+        return compiled(part, x)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from cachetools import LRUCache
 from torch import Tensor, nn
-from vllm.config import VllmConfig
+from vllm.config import CompilationMode, VllmConfig
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.model_executor.layers.vocab_parallel_embedding import (
     ParallelLMHead,
@@ -15,12 +15,13 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 )
 from vllm.model_executor.models.interfaces import SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.platforms import current_platform
 
-from processors.families.florence import Florence
+from processors.families.florence import IMAGES_AT_ONCE, Florence
 from vlmserve_models.files import setup_of
 from vlmserve_models.florence2 import bart, weights
 from vlmserve_models.florence2.davit import Tower
-from vlmserve_models.florence2.processor import DummyInputs, Info, Processor
+from vlmserve_models.florence2.processor import PROFILED, DummyInputs, Info, Processor
 from vlmserve_models.florence2.runner import encode_in_batch_order
 from vlmserve_models.pixels import Normalize
 
@@ -38,10 +39,13 @@ class Florence2(nn.Module, SupportsMultiModal):
         text = self.config.text_config
         family = Florence(setup_of(vllm_config.model_config))
 
+        compiled = vllm_config.compilation_config.mode != CompilationMode.NONE
+        # A CPU's own kernels gain nothing from a batch.
+        self.at_once = 1 if current_platform.is_cpu() and not compiled else IMAGES_AT_ONCE
         self.normalize = Normalize(family.image_settings)
-        self.seen: LRUCache[bytes, Tensor] = LRUCache(REMEMBERED_IMAGES)
+        self.seen: LRUCache[object, Tensor] = LRUCache(REMEMBERED_IMAGES)
         with SupportsMultiModal._mark_tower_model(self, vllm_config, "image"):
-            self.tower = Tower(self.config.vision_config, text.d_model)
+            self.tower = Tower(self.config.vision_config, text.d_model, compiled)
         self.embedding_scale = math.sqrt(text.d_model) if text.scale_embedding else 1
         self.shared = VocabParallelEmbedding(text.vocab_size, text.d_model)
         self.encoder = bart.Stack(
@@ -49,13 +53,7 @@ class Florence2(nn.Module, SupportsMultiModal):
             [bart.EncoderLayer(text, f"encoder.layers.{n}") for n in range(text.encoder_layers)],
         )
         with SupportsMultiModal._mark_language_model(self, vllm_config):
-            self.decoder = bart.Stack(
-                text,
-                [
-                    bart.DecoderLayer(text, vllm_config, f"decoder.layers.{n}")
-                    for n in range(text.decoder_layers)
-                ],
-            )
+            self.decoder = bart.Decoder(vllm_config=vllm_config)
         self.lm_head = ParallelLMHead(text.vocab_size, text.d_model)
         self.logits_processor = LogitsProcessor(text.vocab_size)
 
@@ -78,20 +76,23 @@ class Florence2(nn.Module, SupportsMultiModal):
         images = self._image_states(kwargs["pixels"], kwargs["digest"])
         prompts = list(kwargs["text_ids"])
         texts = self.embed_input_ids(torch.cat(prompts)).split([len(ids) for ids in prompts])
-        return bart.encode(
-            self.encoder, [torch.cat(pair) for pair in zip(images, texts, strict=True)]
-        )
+        inputs = [torch.cat(pair) for pair in zip(images, texts, strict=True)]
+        return [
+            states
+            for start in range(0, len(inputs), IMAGES_AT_ONCE)
+            for states in bart.encode(self.encoder, inputs[start : start + IMAGES_AT_ONCE])
+        ]
 
     def _image_states(self, pixels: Tensor, digests: Sequence[Tensor]) -> list[Tensor]:
         """Run the tower once for each image, however many tasks ask about it."""
-        keys = [digest.numpy().tobytes() for digest in digests]
+        named = (digest.numpy().tobytes() for digest in digests)
+        keys = [object() if name == PROFILED else name for name in named]
         states = {key: self.seen[key] for key in keys if key in self.seen}
         new = list({key: row for row, key in enumerate(keys) if key not in states}.items())
-        # A CPU gains nothing from a batch; on a GPU a bounded one bounds the memory.
-        step = 1 if pixels.device.type == "cpu" else 16
-        for start in range(0, len(new), step):
-            part = dict(new[start : start + step])
-            images = pixels[list(part.values())].permute(0, 3, 1, 2)
+        for start in range(0, len(new), self.at_once):
+            part = dict(new[start : start + self.at_once])
+            # Indexing by a list would copy the list to the card, and wait for that.
+            images = torch.stack([pixels[row] for row in part.values()]).permute(0, 3, 1, 2)
             found = self.tower(self.normalize(images, self.logit_bias.dtype))
             states.update(zip(part, found, strict=True))
         self.seen.update(states)

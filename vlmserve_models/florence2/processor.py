@@ -16,6 +16,8 @@ from processors.messages import Chat
 from vlmserve_models.files import setup_of
 from vlmserve_models.inputs import multimodal_input
 
+PROFILED = bytes(32)  # a digest that stands for a different image each time
+
 
 class Info(BaseProcessingInfo):
     @cached_property
@@ -48,6 +50,12 @@ class Processor(EncDecMultiModalProcessor[Info]):
         text = family.tokenizer.decode(ids, skip_special_tokens=False)
         pixels = family.preprocess(inputs.mm_data_items["image"].get(0))
         return multimodal_input(family.build_prompt(Chat.about_image(text), [pixels]))
+
+    def get_dummy_mm_inputs(self, *args: Any, **kwargs: Any) -> MultiModalInput:
+        """vLLM repeats one image to profile a full step, and the tower would run only once."""
+        inputs = super().get_dummy_mm_inputs(*args, **kwargs)
+        inputs["mm_kwargs"]["image"][0]["digest"].data.zero_()
+        return inputs
 
     # vLLM declares these three abstract, for the `apply` that is replaced above.
     create_encoder_prompt = _get_mm_fields_config = _get_prompt_updates = None

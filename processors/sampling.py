@@ -1,0 +1,24 @@
+"""Holds a request's sampling to what vLLM's workers take. Past that they crash, not refuse."""
+
+from collections.abc import Callable, Sequence
+
+from processors.errors import ServeError
+
+BAD_WORD_TOKENS = 1024  # the GPU worker's limit, kept on every device so that all behave alike
+
+
+def bad_word_ids(words: Sequence[str], encode: Callable[[str], list[int]]) -> list[list[int]]:
+    """Made here, since the engine's own tokenizer may lack tokens that the family adds."""
+    found = []
+    for word in map(str.lstrip, words):
+        first, later = encode(word), encode(f" {word}")
+        if not first:
+            raise ServeError("`bad_words` has an entry that makes no token. Leave it out.")
+        # As in vLLM, the form after a space counts only if the space joins its first token.
+        found += [first, later] if len(later) == len(first) and later[0] != first[0] else [first]
+    if (count := sum(map(len, found))) > BAD_WORD_TOKENS:
+        raise ServeError(
+            f"`bad_words` make {count:,} tokens, with and without a space before each; the limit "
+            f"is {BAD_WORD_TOKENS:,}. Send fewer or shorter ones."
+        )
+    return found
