@@ -59,7 +59,8 @@ def engine_config(model: Model, size: Size, card: Card | None) -> VllmConfig:
     for name in WITHOUT_NVCC:
         os.environ.setdefault(name, "0")
     device = _gpu_args(model, size, card) if card else cpu_args(model)
-    config = engine_args(model, device | {"max_num_seqs": size.batch}).create_engine_config()
+    sized = {"max_num_seqs": size.batch, "max_num_batched_tokens": size.step_tokens}
+    config = engine_args(model, device | sized).create_engine_config()
     if not card and config.cache_config.kv_cache_memory_bytes is None:
         config.cache_config.kv_cache_memory_bytes = _cpu_cache_bytes(config)
     use_our_scheduler(config)
@@ -117,7 +118,6 @@ def _gpu_args(model: Model, size: Size, card: Card) -> dict[str, Any]:
     return {
         "dtype": sizing.dtype(model, card),
         "gpu_memory_utilization": sizing.utilization(size.cards, card),
-        "max_num_batched_tokens": size.step_tokens,
         "worker_cls": "vlmserve_models.card_worker.CardWorker",
         "compilation_config": {"pass_config": {"fuse_allreduce_rms": False}},  # it needs nvcc
     }

@@ -23,7 +23,7 @@ class Size:
 
     cards: float  # none on a CPU
     batch: int  # requests that run at once
-    step_tokens: int | None  # on a CPU, vLLM's default
+    step_tokens: int
     replicas: Replicas
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ def on_cpu(model: Model) -> Size:
     footprint, engine = model.family.footprint, model.config.engine
     cache = engine.get("kv_cache_memory_bytes") or CPU_CACHE_BYTES
     fitting = cache // max(1, 2 * footprint.cache * footprint.usual_tokens)
-    return _size(model, 0, min(fitting, CPU_BATCH), None)
+    return _size(model, 0, min(fitting, CPU_BATCH), _least_step(model))
 
 
 def on_cards(models: Sequence[Model], card: Card, count: int | None) -> list[Size]:
@@ -94,8 +94,7 @@ class Needs:
         """For the smallest step, and the longest request. Zero if the model's size is not known."""
         if not self.footprint.weights:
             return 0
-        engine = self.model.config.engine
-        step = engine.get("max_num_batched_tokens") or self.footprint.least_step
+        engine, step = self.model.config.engine, _least_step(self.model)
         cache = (
             engine.get("kv_cache_memory_bytes") or self.per_token * self.footprint.longest_tokens
         )
@@ -104,7 +103,7 @@ class Needs:
         return (needed / FILLED + DRIVER_GIB) / self.card.gib
 
     def size(self, share: float) -> Size:
-        engine, least = self.model.config.engine, self.footprint.least_step
+        engine, least = self.model.config.engine, _least_step(self.model)
         part = engine.get("gpu_memory_utilization") or utilization(share, self.card)
         room = part * self.card.gib * GIB
         # Larger cards are faster too, so a step takes about as long on each.
@@ -117,14 +116,24 @@ class Needs:
         )
         cache = engine.get("kv_cache_memory_bytes") or room - self.before_cache(step)
         fitting = cache // max(1, self.per_token * self.footprint.usual_tokens + self.sampler)
-        return _size(self.model, share, min(int(fitting), GPU_BATCH, step), step)
+        return _size(self.model, share, min(int(fitting), GPU_BATCH), step)
 
 
-def _size(model: Model, cards: float, fitting: int, step_tokens: int | None) -> Size:
+def _least_step(model: Model) -> int:
+    engine, family = model.config.engine, model.family
+    splits = engine.get("enable_chunked_prefill") is not False
+    # A step must hold a whole context, unless vLLM may split it. With an encoder it never does.
+    whole = 0 if splits and not family.text_config.get("is_encoder_decoder") else family.context
+    return engine.get("max_num_batched_tokens") or max(family.footprint.least_step, whole)
+
+
+def _size(model: Model, cards: float, fitting: int, step_tokens: int) -> Size:
     in_host = int(PIXEL_BYTES // max(1, 3 * model.family.footprint.tower.pixels))
-    batch = model.config.engine.get("max_num_seqs") or max(LEAST_BATCH, min(fitting, in_host))
+    batch = model.config.engine.get("max_num_seqs") or max(
+        LEAST_BATCH, min(fitting, in_host, step_tokens)
+    )
     # A step has a token for each running request.
-    return Size(cards, batch, step_tokens and max(step_tokens, batch), model.config.replicas)
+    return Size(cards, batch, max(step_tokens, batch), model.config.replicas)
 
 
 def gpu_shares(models: Sequence[ModelConfig], needs: Sequence[float], cards: int) -> list[float]:

@@ -14,6 +14,7 @@ from vllm.sampling_params import (
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineGenerateError
 
+from deployments.grammar_trial import GrammarTrial
 from processors.decoding import Transcript
 from processors.errors import ServeError
 from processors.families.base import Family
@@ -33,6 +34,7 @@ class Writer:
         self.llm = llm
         self.family = family
         self.vocabulary = family.vocabulary
+        self.grammars = GrammarTrial(llm.vllm_config)
 
     async def answer(
         self, query: Query, index: int, name: str, send: Callable[[Delta], None] | None
@@ -51,6 +53,8 @@ class Writer:
         if query.tokenized is None:
             return Answer(query.ask, (), "stop")
         fields = dict(query.sampling)
+        if "structured_outputs" in fields:
+            await self.grammars.check(fields["structured_outputs"])
         keep_stop = fields.pop("include_stop_str_in_output", False)
         transcript = Transcript(self.vocabulary, fields.pop("stop", ()), keep_stop)
         params = sampling_params(fields, index, eager=bool(send or transcript.stops))

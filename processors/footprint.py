@@ -1,7 +1,7 @@
 """What a model needs of memory, worked out from its config so that no weights are read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from processors.checkpoint import Checkpoint
@@ -44,9 +44,6 @@ class Footprint:
     def step_work(self, tokens: int) -> int:
         images = max(1, tokens // self.tower.tokens) if self.tower.tokens else 0
         return self.work * tokens + self.tower.work * min(images, self.tower.at_once or images)
-
-    def seeing(self, tower: Tower, usual_tokens: int) -> "Footprint":
-        return replace(self, tower=tower, usual_tokens=usual_tokens)
 
 
 def of_decoder(checkpoint: Checkpoint, text: Mapping[str, Any], longest_tokens: int) -> Footprint:

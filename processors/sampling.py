@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from processors.errors import ServeError
+from processors.messages import Sampling, Tokenized
 
 BAD_WORD_TOKENS = 1024  # the GPU worker's limit, kept on every device so that all behave alike
 
@@ -22,3 +23,17 @@ def bad_word_ids(words: Sequence[str], encode: Callable[[str], list[int]]) -> li
             f"is {BAD_WORD_TOKENS:,}. Send fewer or shorter ones."
         )
     return found
+
+
+def check_tokens(prompt: Tokenized, sampling: Sampling, model_words: int | None) -> None:
+    """A tokenizer may have more tokens than its model, and vLLM checks only against the first."""
+    # The ids that vLLM's renderer puts in an image's place are never looked up.
+    typed = [*sampling["bad_word_ids"], () if prompt.rendered else prompt.ids]
+    if model_words and (last := max(max(ids, default=0) for ids in typed)) >= model_words:
+        raise ServeError(
+            f"The text or `bad_words` has the token {last}, which only the tokenizer knows: the "
+            f"model's end at {model_words - 1}. Leave that special token out."
+        )
+    banned = {ids[0] for ids in sampling["bad_word_ids"] if len(ids) == 1}
+    if "allowed_token_ids" in sampling and banned >= set(sampling["allowed_token_ids"]):
+        raise ServeError("`bad_words` bans all of `allowed_token_ids`. Leave one token free.")

@@ -6,6 +6,8 @@ shrink the cache, swell it, or stop the start.
 
 import torch
 from vllm.config import set_current_vllm_config
+from vllm.utils.flashinfer import has_flashinfer
+from vllm.v1.attention.backends.flashinfer import FlashInferBackend
 from vllm.v1.worker.gpu_worker import Worker
 
 from processors.footprint import FILLED, GRAPH_BYTES, SAMPLER_BYTES
@@ -14,6 +16,9 @@ from processors.footprint import FILLED, GRAPH_BYTES, SAMPLER_BYTES
 class CardWorker(Worker):
     def init_device(self) -> None:
         super().init_device()
+        if not has_flashinfer():
+            # vLLM would still pick its attention on a B200 or for an 8-bit cache, and need nvcc.
+            FlashInferBackend.supports_compute_capability = classmethod(lambda *_: False)
         # torch keeps freed memory until it meets a limit, and would grow into a neighbour's share.
         share = self.cache_config.gpu_memory_utilization / FILLED
         if share < 1 and not self.cache_config.kv_cache_memory_bytes:

@@ -6,6 +6,7 @@ from vllm.config import VllmConfig
 from vllm.v1.core.sched import async_scheduler, scheduler
 
 from vlmserve_models.failures import note_starting
+from vlmserve_models.grammars import use_each_requests_library
 
 STEPS_BETWEEN_GROUPS = 8
 
@@ -18,6 +19,7 @@ class Scheduler(scheduler.Scheduler):
         self.groups = self.is_encoder_decoder and not self.vllm_config.model_config.enforce_eager
         self.steps_to_wait = 0
         self.starting: list[str] = []
+        use_each_requests_library(self.structured_output_manager)
 
     def schedule(self, throttle_prefills: bool = False) -> Any:
         if self.steps_to_wait:

@@ -8,6 +8,7 @@ replacements:
           - data.docling.http_options.host
           - data.t4.http_options.host
           - data.l4.http_options.host
+          - data.l4-pair.http_options.host
           - data.a10g.http_options.host
           - data.l40s.http_options.host
           - data.a100.http_options.host

@@ -10,7 +10,11 @@ spec:
     rayVersion: 2.61.0
     authOptions: {mode: token, secretName: vlmserve-ray-token}
     enableInTreeAutoscaling: true
-    autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 300
+      securityContext: &container-security
+        {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"} # keeps replicas off the head
       template:
@@ -43,13 +47,12 @@ spec:
               volumeMounts: &mounts
                 - {name: models, mountPath: /models}
                 - {name: shared-mem, mountPath: /dev/shm}
-              securityContext: &container-security
-                {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+              securityContext: *container-security
     workerGroupSpecs:
       - groupName: workers
         replicas: 1
         minReplicas: 1
-        maxReplicas: 4
+        maxReplicas: 12
         rayStartParams: {}
         template:
           metadata:

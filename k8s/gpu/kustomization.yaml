@@ -1,4 +1,6 @@
-# What all the GPU overlays share. Each names its own card.
+# What all the GPU overlays share: a first group of workers, with cards. Each names its own card.
+# Ray is told that these have no CPUs, so the other stages stay on the cheaper workers, and a card
+# is given back as soon as its engines have left.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -10,6 +12,18 @@ patches:
       - op: replace
         path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/image
         value: vlmserve:0.1.0-gpu
+      - op: copy
+        from: /spec/rayClusterConfig/workerGroupSpecs/0
+        path: /spec/rayClusterConfig/workerGroupSpecs/0
+      - op: replace
+        path: /spec/rayClusterConfig/workerGroupSpecs/0/groupName
+        value: cards
+      - op: replace
+        path: /spec/rayClusterConfig/workerGroupSpecs/0/maxReplicas
+        value: 4
+      - op: replace
+        path: /spec/rayClusterConfig/workerGroupSpecs/0/rayStartParams
+        value: {num-cpus: "0"}
       - op: replace
         path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/resources
         value:

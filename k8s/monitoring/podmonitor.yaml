@@ -9,6 +9,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: 15s
+      honorLabels: true # or the operator's own `endpoint` label replaces ours
       metricRelabelings:
         - sourceLabels: [__name__]
           regex: ray_(vlmserve_.*)

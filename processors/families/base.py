@@ -18,7 +18,7 @@ from processors.footprint import Footprint
 from processors.layout import Block
 from processors.messages import Answer, Ask, Chat, Frame, Pixels, Sampling, Task, Tokenized
 from processors.results import Box, Region, Size
-from processors.sampling import bad_word_ids
+from processors.sampling import bad_word_ids, check_tokens
 
 FOUR_LOCATIONS = re.compile(r"<loc_(\d{1,4})>" * 4)
 LONGEST_DEFAULT_CONTEXT = 32_768  # more would not fit the cache of a small card
@@ -167,7 +167,9 @@ class Family(ABC):
         given = self.write_region(_inside(ask.region, size), size) if ask.region else ask.text
         return ask.task.prompt.replace("{}", given)
 
-    def sampling_for(self, tokenized: Tokenized, prompter: Prompter, requested: Sampling) -> Sampling:
+    def sampling_for(
+        self, tokenized: Tokenized, prompter: Prompter, requested: Sampling
+    ) -> Sampling:
         """The caller's sampling over the family's, within the room left in the context."""
         used, context = len(tokenized.decoder_ids or tokenized.ids), prompter.context
         if used >= context:
@@ -181,6 +183,7 @@ class Family(ABC):
         sampling["max_tokens"] = min(context - used, sampling.get("max_tokens", context))
         words = sampling.pop("bad_words", ())
         sampling["bad_word_ids"] = bad_word_ids(words, lambda word: prompter.encode(word, False))
+        check_tokens(tokenized, sampling, self.text_config.get("vocab_size"))
         return sampling
 
     @property

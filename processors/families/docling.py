@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from PIL import Image
@@ -69,7 +70,8 @@ class Docling(Templated):
         config = self.checkpoint.config
         tokens = (self.tiles_across**2 + 1) * self.tile_tokens  # a square page's, and its overview
         work = tokens * config["scale_factor"] ** 2 * patch_work(config)
-        return super().footprint.seeing(Tower(tokens, self.longest**2, work, 1), tokens + 1500)
+        tower = Tower(tokens, self.longest**2, work, at_once=1)
+        return replace(super().footprint, tower=tower, usual_tokens=tokens + 1500)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         # The model was trained on pages resized twice: to the longest side, then to whole tiles.

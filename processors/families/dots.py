@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from importlib import resources
 
@@ -85,7 +86,8 @@ class Dots(Templated):
     def footprint(self) -> Footprint:
         tokens = self.budget // UNIT**2
         tower = Tower(tokens, self.budget, 4 * tokens * patch_work(self.checkpoint.config), 1)
-        return super().footprint.seeing(tower, min(tokens, 5000) + 2000)  # a page, and its reading
+        usual = min(tokens, 5000) + 2000  # a page at 200 dpi, and its reading
+        return replace(super().footprint, tower=tower, usual_tokens=usual)
 
     @cached_property
     def template(self) -> str:

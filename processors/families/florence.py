@@ -76,8 +76,12 @@ class Florence(Family):
         return min(ENCODER_POSITIONS, self.text_config["max_position_embeddings"])
 
     @cached_property
+    def text_config(self) -> dict[str, Any]:
+        return DEFAULT_SIZES | super().text_config | {"is_encoder_decoder": True}
+
+    @cached_property
     def footprint(self) -> Footprint:
-        text = DEFAULT_SIZES | self.text_config
+        text = self.text_config
         vision = DEFAULT_SIZES | self.checkpoint.config.get("vision_config", {})
         width, layers, words = text["d_model"], text["decoder_layers"], text["vocab_size"]
         widths, pixels = vision.get("dim_embed") or vision["embed_dim"], math.prod(self.image_size)
@@ -91,8 +95,7 @@ class Florence(Family):
             work=8 * width,
             vocabulary=words,
             usual_tokens=self.image_positions + 150,
-            longest_tokens=self.encoder_positions + self.context,
-            least_step=max(self.context, self.encoder_positions),  # vLLM cannot split its prompts
+            longest_tokens=self.context + max(self.context, 2048),  # vLLM wants room for a step too
             tower=Tower(self.encoder_positions, pixels, work, IMAGES_AT_ONCE),
         )
 

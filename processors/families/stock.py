@@ -1,6 +1,7 @@
 """Any other model that vLLM serves, as plain chat. vLLM's own renderer builds its prompts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from PIL import Image
@@ -48,7 +49,8 @@ class Stock(Family):
             return super().footprint
         # Each model's processor has sizes of its own. These are Pixtral's, with room for merging.
         tower = Tower(4096, 2**21, 4 * 4096 * patch_work(self.checkpoint.config))
-        return super().footprint.seeing(tower, 2048)
+        # vLLM refuses an image of more tokens than a step, if it is larger than it had expected.
+        return replace(super().footprint, tower=tower, usual_tokens=2048, least_step=tower.tokens)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         scale = (self.budget / (image.width * image.height)) ** 0.5

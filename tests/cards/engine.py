@@ -1,11 +1,17 @@
 """Starts the real engine on the mocked card, from the product's own config. Once in a process."""
 
 import hashlib
+import importlib
 import os
 from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
+import triton
+from vllm import LLMEngine, distributed
+from vllm.config import CompilationMode, CUDAGraphMode
+from vllm.renderers import hf
+from vllm.v1.worker import gpu_worker
 
 from deployments import llm, writer
 from deployments.cards import card_here
@@ -14,25 +20,36 @@ from processors.messages import Chat
 from tests.cards import mock, watch
 from vlmserve_models.inputs import engine_input
 
+# Imported once here, and not in each test's process.
+for name in (
+    "tilelang",
+    "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors",
+    "vllm.model_executor.warmup.minimax_m3_msa_warmup",
+    "vllm.v1.worker.gpu.model_runner",
+    "vllm.v1.worker.gpu_model_runner",
+    "vlmserve_models.card_worker",
+    "vlmserve_models.dots_ocr",
+    "vlmserve_models.florence2.model",
+    "vlmserve_models.idefics3",
+):
+    importlib.import_module(name)
+
 
 @contextmanager
 def started(config, device, meter):
     """Compiling and capturing graphs need a card, so every step runs as it is written."""
-    import triton
-    from vllm import LLMEngine
-    from vllm.config import CompilationMode, CUDAGraphMode
-    from vllm.v1.worker import gpu_worker
-
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     mock.power_on(meter)
     torch.compiler.set_stance("force_eager")
+    hf.maybe_make_thread_pool = lambda tokenizer, *args: tokenizer  # seconds, for unused copies
     config.load_config.device = device
     config.compilation_config.mode = CompilationMode.NONE
     config.compilation_config.cudagraph_mode = CUDAGraphMode.NONE
     config.parallel_config.distributed_executor_backend = "uni"
-    gpu_worker.init_worker_distributed_environment = _as_first_rank
+    gpu_worker.init_worker_distributed_environment = as_first_rank
     if device == "meta":
         triton.runtime.JITFunction.run = lambda *args, **kwargs: None
+        torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
     with watch.Redirect(device, meter.waits), meter:
         engine = LLMEngine.from_vllm_config(config, disable_log_stats=True)
         if device == "meta":
@@ -46,7 +63,9 @@ def _no_token_within_a_prompt(scheduler):
 
     def noting(*args):
         step = schedule(*args)
-        step.within = [i for i in step.num_scheduled_tokens if scheduler.requests[i].is_prefill_chunk]
+        step.within = [
+            i for i in step.num_scheduled_tokens if scheduler.requests[i].is_prefill_chunk
+        ]
         return step
 
     def dropping(step, output):
@@ -57,11 +76,9 @@ def _no_token_within_a_prompt(scheduler):
     scheduler.schedule, scheduler.update_from_output = noting, dropping
 
 
-def _as_first_rank(config, *args):
+def as_first_rank(config, rank, address, *args):
     """Of however many the config has. It holds its part, and the others' answers are its own."""
-    from vllm import distributed
-
-    distributed.init_distributed_environment(1, 0, args[1], 0, "gloo")
+    distributed.init_distributed_environment(1, 0, address, 0, "gloo")
     distributed.parallel_state.GroupCoordinator.__init__ = _without_communicator(
         distributed.parallel_state.GroupCoordinator.__init__
     )
@@ -100,7 +117,9 @@ class Caller:
             rendered = prompt.rendered and prompt.rendered | {"mm_hashes": {"image": [digest]}}
             copy = replace(prompt, images=images, rendered=rendered)
             inputs = engine_input(copy, self.engine.model_config.dtype) | {"cache_salt": digest}
-            self.engine.add_request(str(self.sent), inputs, writer.sampling_params(fields, 0, eager=True))
+            self.engine.add_request(
+                str(self.sent), inputs, writer.sampling_params(fields, 0, eager=True)
+            )
             self.sent += 1
         return len(prompt.ids)
 

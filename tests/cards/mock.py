@@ -4,9 +4,12 @@ Its tensors live on a stand-in device: `meta`, which has shapes and no numbers, 
 """
 
 import ctypes
+import gc
+import multiprocessing
 import os
 import subprocess
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import cache
 from importlib.util import find_spec
@@ -92,6 +95,7 @@ def plug_in():
 
 def load_vllm():
     plug_in()
+    os.environ["FLASHINFER_CUDA_ARCH_LIST"] = "8.9 9.0"  # what it would read from the card
     from vllm import platforms
 
     name = "vllm.platforms.cuda.NonNvmlCudaPlatform"  # the one that asks torch about the card
@@ -99,9 +103,22 @@ def load_vllm():
     platforms._current_platform = None
     from vllm.model_executor.models import registry
 
-    type(platforms.current_platform).is_pin_memory_available = classmethod(lambda _: False)
-    type(platforms.current_platform).device_count = classmethod(lambda _: card.count)
+    platform = type(platforms.current_platform)
+    platform.is_pin_memory_available = classmethod(lambda _: False)
+    platform.device_count = classmethod(lambda _: card.count)
+    platform.get_device_capability = classmethod(platform.get_device_capability.__wrapped__)
     registry._run_in_subprocess = lambda inspect: inspect()  # a new process would have no card
+
+
+def on(name, work, *args):
+    """Run `work` on the named card, in a process of its own: vLLM remembers the first it sees."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _use, (name,)) as process:
+        return process.submit(work, *args).result()
+
+
+def _use(name):
+    card.name = name
+    gc.freeze()  # vLLM collects garbage a dozen times as it starts
 
 
 class Idle:
@@ -142,6 +159,7 @@ def power_on(memory):
     torch.cuda.mem_get_info = lambda device=None: (free(), total)
     torch.Event, torch.cuda.Event, torch.cuda.Stream = (type("Idle", (Idle,), {}) for _ in range(3))
     torch.cuda.stream = lambda stream: nullcontext()
+    torch.cuda.device = type("Chosen", (nullcontext,), {})
     torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.set_per_process_memory_fraction = limit
     torch.Tensor.record_stream = lambda tensor, stream: None

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
+OUT_OF_SIGHT = {"torch", "torchvision", "watch.py"}  # a wait there is put down to their caller
 MADE_OF_OTHERS = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -54,7 +55,7 @@ class Meter(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.held = self.peak = 0
-        self.storages = set()
+        self.storages, self.layouts = set(), {}
         self.waits = []  # what made the host wait for the card, and the line that asked for it
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
@@ -90,7 +91,17 @@ class Meter(TorchDispatchMode):
             return None  # vLLM's kernels write into tensors that they are given
         if op.name() == "_vllm_fa3_C::get_scheduler_metadata":
             return torch.empty(1, dtype=torch.int32, device="meta")
-        return op(*args, **kwargs)
+        if op.is_view or op._schema.is_mutable or not (args and getattr(args[0], "is_meta", 0)):
+            return op(*args, **kwargs)
+        # torch works out most shapes in slow Python, and each layer repeats the one before.
+        key = op, str([_layout(leaf) for leaf in tree_leaves((args, kwargs))])
+        if key in self.layouts:
+            shape, stride, dtype = self.layouts[key]
+            return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+        result = op(*args, **kwargs)
+        if getattr(result, "is_meta", False) and op is not aten._unsafe_view.default:
+            self.layouts[key] = _layout(result)
+        return result
 
     def count(self, storage):
         key, size = storage._cdata, storage.nbytes()
@@ -105,8 +116,12 @@ class Meter(TorchDispatchMode):
         self.held -= size
 
 
+def _layout(value):
+    return (value.shape, value.stride(), value.dtype) if torch.is_tensor(value) else value
+
+
 def _caller():
     frame = inspect.currentframe()
-    while {"torch", "torchvision", "watch.py"} & set(Path(frame.f_code.co_filename).parts):
+    while OUT_OF_SIGHT & set(Path(frame.f_code.co_filename).parts):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -6,9 +6,10 @@ import pytest
 from PIL import Image
 
 from processors.families.dots import LAYOUT
-from tests.support import PAGE, ok, refusal, user
+from tests.support import PAGE, extremes, ok, refusal, user
 from tests.support.chat import client_of, whole_and_streamed
 from tests.support.dots import BLUE, OCR, page
+from tests.support.faults import CORE, processes
 from tests.support.florence import picture
 
 TYPED = "<|img|><|imgpad|><|endofimg|>"
@@ -165,3 +166,34 @@ def test_a_response_format_binds_models_with_tasks_too(http, model):
     reply = ok(post(http, user(picture("red"), "<CAPTION>"), model, response_format=form))
     assert reply["choices"][0]["message"]["content"] == '"red"'
     assert reply["choices"][0]["finish_reason"] == "stop"
+
+
+def test_no_sampling_field_or_schema_costs_an_engine(http):
+    def ask(fields):
+        messages = user(picture("red"), "<CAPTION>")
+        return post(http, messages, "generated", **{"max_tokens": 3} | fields)
+
+    cores = processes(http.pid, CORE)
+    for fields in extremes.ACCEPTED:
+        assert ok(ask(fields))["choices"], fields
+    for fields, words in extremes.REFUSED + extremes.REFUSED_SCHEMAS:
+        assert words in refusal(ask(fields))
+    assert all(core.is_running() for core in cores)
+
+
+def test_a_schema_holds_whichever_came_before_it(http):
+    def number(**schema):
+        wanted = {"json": {"type": "integer", "minimum": 21, "maximum": 29, **schema}}
+        reply = post(http, user(picture("red"), "<OD>"), "generated", structured_outputs=wanted)
+        return int(ok(reply)["choices"][0]["message"]["content"])
+
+    # vLLM gives these to two libraries, and the first one knows no `multipleOf`.
+    assert 21 <= number() <= 29
+    assert (number(multipleOf=11), number(multipleOf=13)) == (22, 26)
+
+
+def test_bad_words_may_be_location_tokens(http):
+    reply = ok(
+        post(http, user(picture("red"), "<OD>"), "generated", bad_words=["<loc_100>"], max_tokens=6)
+    )
+    assert "<loc_100>" not in reply["choices"][0]["message"]["content"]

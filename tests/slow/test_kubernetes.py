@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support import ROOT
+from tests.support.kustomize import OVERLAYS, build
 from tests.support.tools import eventually, free_port, started, tool
 from vlmserve import servefile
 from vlmserve.service import running
 
-OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
 COLLECTIONS = {
     "RayService": "/apis/ray.io/v1/namespaces/default/rayservices",
     "NetworkPolicy": "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies",
@@ -25,11 +25,6 @@ COLLECTIONS = {
     "ConfigMap": "/api/v1/namespaces/default/configmaps",
     "Pod": "/api/v1/namespaces/default/pods",
 }
-
-
-def build(folder):
-    text = subprocess.check_output([tool("kustomize"), "build", ROOT / "k8s" / folder])
-    return {item["kind"]: item for item in yaml.safe_load_all(text)}
 
 
 def pods(service):
@@ -102,15 +97,23 @@ def test_the_embedded_config_is_the_shipped_one_on_all_addresses(overlay):
     service = build(f"overlays/{overlay}")["RayService"]
     shipped = servefile.load("docling" if overlay == "cpu" else f"gpu/{overlay}")
     shipped["http_options"]["host"] = "0.0.0.0"
+    if overlay == "cpu":
+        servefile.args_of(shipped)["models"][0]["replicas"] = {"max": 4}
     assert yaml.safe_load(service["spec"]["serveConfigV2"]) == shipped
     for pod in pods(service):
         key = next(
             v for v in pod["spec"]["containers"][0]["env"] if v["name"] == "VLMSERVE_API_KEY"
         )
         assert not key["valueFrom"]["secretKeyRef"].get("optional")
-    assert ("nvidia.com/gpu" in pod["spec"]["containers"][0]["resources"]["limits"]) == (
-        overlay != "cpu"
+    cards = [
+        p["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu")
+        for p in pods(service)
+    ]
+    assert cards == {"cpu": [None, None], "l4-pair": [None, "2", None]}.get(
+        overlay, [None, "1", None]
     )
+    secured = service["spec"]["rayClusterConfig"]["autoscalerOptions"]["securityContext"]
+    assert secured == pod["spec"]["containers"][0]["securityContext"]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -139,6 +142,11 @@ def test_the_embedded_cpu_config_starts():
         assert httpx.get(f"{service.url}/health", trust_env=False).json()["models"] == {
             "docling": "ready"
         }
+
+
+def test_the_operator_keeps_our_endpoint_label():
+    (scraped,) = build("monitoring")["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert scraped["honorLabels"]
 
 
 def test_promtool_passes_the_alerts(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import socket
 import struct
 import time
@@ -20,7 +21,7 @@ from reportlab.pdfgen.canvas import Canvas
 
 from benchmarks import soak
 from benchmarks.meter import memory_mib
-from tests.support import data_url, ok, pdf_of, refusal, saved, serving, user
+from tests.support import ROOT, data_url, ok, pdf_of, refusal, saved, serving, user
 from tests.support.browser import choose, chromium, playground, run
 from tests.support.faults import CORE, VICTIMS, kill, processes, redeploy, right
 from tests.support.florence import picture
@@ -36,7 +37,10 @@ ENDLESS = {"messages": user(picture("red"), "<OD>"), "ignore_eos": True, "n": 16
 def http(florence):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLMSERVE_API_KEY", KEY)
-        with serving({"source": str(florence), "name": "generated"}, limits=LIMITS) as http:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        model = {"source": str(florence), "name": "generated"}
+        model["engine"] = {"worker_cls": "tests.support.poison.Worker"}
+        with serving(model, limits=LIMITS) as http:
             http.headers["Authorization"] = f"Bearer {KEY}"
             yield http
 
@@ -229,6 +233,18 @@ def test_a_killed_process_is_replaced_and_its_requests_are_answered(http, victim
     eventually(lambda: http.get("/health").status_code == 200)
     if engine:
         assert not core.is_running() or core.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_request_that_crashes_an_engine_gets_no_second_one(http):
+    body = ENDLESS | {"n": 1, "max_tokens": 1000}
+    with ThreadPoolExecutor(1) as pool:
+        bystander = pool.submit(http.post, CHAT, json=body)
+        eventually(lambda: busy(http))
+        reply = http.post(CHAT, json=body | {"seed": 666})
+        assert "not tried again" in refusal(reply, 500)
+        assert reply.json()["error"]["code"] == "engine_crashed"
+        assert not bystander.done()  # so the refusal did not wait for another engine
+        assert ok(bystander.result())["usage"]["completion_tokens"] == 1000
 
 
 def test_a_file_that_hangs_its_decoder_fails_alone(http):

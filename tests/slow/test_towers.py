@@ -40,7 +40,7 @@ def test_florence_base():
 
 
 def embed_with_the_engine(page, plan):
-    engine = offline.start(family_at(DOCLING), dtype="bfloat16", max_model_len=1024)
+    _, engine = offline.start(DOCLING, dtype="bfloat16", max_model_len=1024)
     inputs = {"pixels": [page], "plan": [torch.tensor(plan)]}
     with torch.inference_mode():
         (states,) = engine.apply_model(lambda model: model.embed_multimodal(**inputs)[0])

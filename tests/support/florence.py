@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
@@ -101,9 +102,34 @@ def full_size(name):
 
 
 def model_inputs(image, prompt):
-    ids = [IMAGE_ID] * 577 + [0, *TOKENIZER.encode(prompt).ids, 2]
     pixels = CLIPImageProcessorPil(**IMAGE_SETTINGS)(image, return_tensors="pt").pixel_values
+    ids = [IMAGE_ID] * (1 + (pixels.shape[-1] // 32) ** 2) + [0, *TOKENIZER.encode(prompt).ids, 2]
     return {"input_ids": torch.tensor([ids]), "pixel_values": pixels}
+
+
+TEXTS = ["Locate a in the image.", "What is the text?", "a" + " a" * 40, "<loc_1><loc_22> café"]
+
+
+def noise(seed):
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((120 + seed, 90))
+
+
+PROMPTS_AT_ONCE = [(noise(n % 7), TEXTS[n % 4]) for n in range(12)]
+
+
+def reference(model, steps, prompts=PROMPTS_AT_ONCE):
+    return [
+        model.generate(
+            **model_inputs(image, text),
+            decoder_input_ids=torch.tensor([[2, 0]]),
+            max_new_tokens=steps,
+            num_beams=1,
+            forced_eos_token_id=None,
+            suppress_tokens=list(range(IMAGE_ID, model.config.text_config.vocab_size)),
+        )[0, 2:].tolist()
+        for image, text in prompts
+    ]
 
 
 def trained():

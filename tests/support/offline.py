@@ -1,62 +1,81 @@
-"""Runs vLLM in this process and prints the ids it writes: python -m tests.support.offline JOB"""
+"""Runs an engine with no service around it: python -m tests.support.offline JOB"""
 
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import torch
 from PIL import Image
 
+from deployments import sizing
+from deployments.catalog import Model
+from deployments.config import ModelConfig
 from processors.messages import Chat
-from tests.support import ROOT, family_at
+from tests.support import ROOT
 
 
-def generate(tmp_path, source, prompts, max_tokens, **engine):
-    """Each (image, instruction)'s output ids, and how many were preempted. All run at once."""
+def generate(tmp_path, source, prompts, max_tokens, every=0, **engine):
+    """Each (image, instruction)'s output `ids`, and more. One is sent `every` so many steps."""
     for number, (image, _) in enumerate(prompts):
         image.save(tmp_path / f"{number}.png")
     job = tmp_path / "job.json"
-    job.write_text(json.dumps([str(source), [text for _, text in prompts], max_tokens, engine]))
+    texts = [text for _, text in prompts]
+    job.write_text(json.dumps([str(source), texts, max_tokens, every, engine]))
     subprocess.run([sys.executable, "-m", __name__, job], cwd=ROOT, check=True)
-    return json.loads(job.read_text())
+    return SimpleNamespace(**json.loads(job.read_text()))
 
 
-def start(family, **options):
-    """An engine in this process, which should then be one of its own."""
+def start(source, **options):
+    """The model, and its engine in this process, which should then be one of its own."""
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1")
-    from vllm import EngineArgs, LLMEngine
-    from vllm.platforms import current_platform
+    from vllm import LLMEngine
 
-    options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **family.engine_args, **options}
-    if current_platform.is_cpu():
-        options["worker_cls"] = "vlmserve_models.cpu_worker.EagerCPUWorker"
-    source = family.checkpoint.source
-    return LLMEngine.from_engine_args(
-        EngineArgs(source, enforce_eager=True, mm_processor_cache_gb=0, **options)
-    )
+    from deployments.llm import engine_config
+
+    options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **options}
+    model = Model.resolve(ModelConfig(source=str(source), engine=options))
+    config = engine_config(model, sizing.on_cpu(model), None)
+    return model, LLMEngine.from_vllm_config(config, disable_log_stats=True)
 
 
 def main(job):
-    source, texts, max_tokens, options = json.loads(job.read_text())
-    engine = start(family := family_at(source), **options)
+    source, texts, max_tokens, every, options = json.loads(job.read_text())
+    model, engine = start(source, skip_mm_profiling=False, **options)
     from deployments.writer import sampling_params
     from vlmserve_models.inputs import engine_input
 
-    # What a GPU does as it starts, and a CPU otherwise never would.
-    engine.collective_rpc(lambda worker: worker.model_runner.profile_run())
-    for number, text in enumerate(texts):
-        pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
-        prompt = family.build_prompt(Chat.about_image(text), [pixels])
-        sampling = family.sampling_for(prompt, family, {"max_tokens": max_tokens})
-        engine.add_request(str(number), engine_input(prompt, None), sampling_params(sampling, 0, eager=True))
-    ids, preempted = {}, set()
-    requests = engine.engine_core.engine_core.scheduler.requests
-    while engine.has_unfinished_requests():
+    if engine.model_config.enforce_eager:  # a GPU does this as it starts, and a CPU would not
+        engine.collective_rpc(lambda worker: worker.model_runner.profile_run())
+    compiled = dict(torch._dynamo.utils.counters["inductor"])
+    family, requests = model.family, engine.engine_core.engine_core.scheduler.requests
+    ids, preempted, first_steps, step = [], set(), {}, 0
+    while len(ids) < len(texts) or engine.has_unfinished_requests():
+        while (number := len(ids)) < len(texts) and number * every <= step:
+            pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
+            prompt = family.build_prompt(Chat.about_image(texts[number]), [pixels])
+            fields = family.sampling_for(prompt, family, {"max_tokens": max_tokens})
+            params = sampling_params(fields, 0, eager=True)
+            engine.add_request(str(number), engine_input(prompt, None), params)
+            ids.append([])
         for output in engine.step():
-            ids.setdefault(int(output.request_id), []).extend(output.outputs[0].token_ids)
+            ids[int(output.request_id)] += output.outputs[0].token_ids
+            first_steps.setdefault(output.request_id, step)
         preempted |= {name for name, request in requests.items() if request.num_preemptions}
-    job.write_text(json.dumps([[ids[number] for number in range(len(texts))], len(preempted)]))
+        step += 1
+    found = {"ids": ids, "preempted": len(preempted), "first_steps": list(first_steps.values())}
+    job.write_text(json.dumps(found | {"compiled": compiled, "graphs": _tower_graphs()}))
+
+
+def _tower_graphs():
+    from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+
+    from vlmserve_models.florence2 import davit
+
+    functions = davit._downsample, davit._pair
+    return sum(len(_debug_get_cache_entry_list(f.__wrapped__.__code__)) for f in functions)
 
 
 if __name__ == "__main__":

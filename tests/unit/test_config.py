@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from deployments.config import AppConfig, ModelConfig
+from deployments.config import AppConfig
 from deployments.local import check_serve_file
-from deployments.placement import gpu_shares
 from processors.errors import ServeError
 from vlmserve import servefile
 
@@ -40,21 +39,6 @@ def test_a_key_that_serve_would_ignore_is_refused():
     file["applications"][0]["models"] = []
     with pytest.raises(ServeError, match=r"applications\.0\.models"):
         check_serve_file(file)
-
-
-@pytest.mark.parametrize(
-    ("ranks", "cards", "shares"),
-    [
-        ([1], 1, [1]),
-        ([1, 1, 1], 1, [0.33] * 3),
-        ([1, 1], 2, [1, 1]),
-        ([2, 1, 1], 3, [2, 0.5, 0.5]),
-        ([1], 0, [1]),
-    ],
-)
-def test_models_share_cards_only_when_they_must(ranks, cards, shares):
-    models = [ModelConfig(source="a", tensor_parallel_size=n) for n in ranks]
-    assert gpu_shares(models, cards) == shares
 
 
 def fails(*args, **options):

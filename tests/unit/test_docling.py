@@ -35,7 +35,9 @@ def processor(family):
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
-def test_prompt_and_tiles_agree_with_transformers(family, processor, size):
+def test_prompt_and_tiles_agree_with_transformers(family, processor, size, monkeypatch):
+    # As tensor cores multiply float16. A CPU would take minutes.
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: a.float().matmul(b.float()).half())
     grey = Image.open(PAGE).resize(size)
     image = Image.merge("RGB", [grey, grey.rotate(180), Image.linear_gradient("L").resize(size)])
     content = [{"type": "image"}, {"type": "text", "text": "Read."}]
@@ -51,11 +53,11 @@ def test_prompt_and_tiles_agree_with_transformers(family, processor, size):
         family.build_prompt(Chat.about_image("Read."), [pixels]).ids == theirs.input_ids[0].tolist()
     )
     normalize = Normalize(family.checkpoint.image_settings)
-    for resize in (lanczos, lanczos_by_products):  # a CPU's way, and a GPU's
+    for resize, mean in ((lanczos, 0.05), (lanczos_by_products, 0.1)):  # a CPU's way, and a GPU's
         tiles = tiles_of(torch.tensor(pixels.data), pixels.plan, family.tile, resize)
         levels = (normalize(tiles, torch.float32) - theirs.pixel_values[0]).abs() * 127.5
         assert levels.max() < 3.01
-        assert levels.mean() < 0.05
+        assert levels.mean() < mean
 
 
 def test_a_regions_text_leaves_out_the_rest_of_the_page(family):

@@ -40,8 +40,12 @@ class Florence2(nn.Module, SupportsMultiModal):
         family = Florence(setup_of(vllm_config.model_config))
 
         compiled = vllm_config.compilation_config.mode != CompilationMode.NONE
-        # A CPU's own kernels gain nothing from a batch.
-        self.at_once = 1 if current_platform.is_cpu() and not compiled else IMAGES_AT_ONCE
+        # The profile sends as many images as fit a step with the longest prompt. Real ones have
+        # short prompts, so more of them fit.
+        profiled = vllm_config.scheduler_config.max_num_batched_tokens // family.encoder_positions
+        self.at_once = min(IMAGES_AT_ONCE, profiled)
+        if current_platform.is_cpu() and not compiled:
+            self.at_once = 1  # a CPU's own kernels gain nothing from a batch
         self.normalize = Normalize(family.image_settings)
         self.seen: LRUCache[object, Tensor] = LRUCache(REMEMBERED_IMAGES)
         with SupportsMultiModal._mark_tower_model(self, vllm_config, "image"):
@@ -71,6 +75,7 @@ class Florence2(nn.Module, SupportsMultiModal):
     def embed_input_ids(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return self.shared(input_ids) * self.embedding_scale
 
+    @torch.inference_mode()  # vLLM's profile may run without it, and compile graphs for nothing
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
         """Each request's encoder states: its image's, then its prompt's."""
         images = self._image_states(kwargs["pixels"], kwargs["digest"])
@@ -79,8 +84,8 @@ class Florence2(nn.Module, SupportsMultiModal):
         inputs = [torch.cat(pair) for pair in zip(images, texts, strict=True)]
         return [
             states
-            for start in range(0, len(inputs), IMAGES_AT_ONCE)
-            for states in bart.encode(self.encoder, inputs[start : start + IMAGES_AT_ONCE])
+            for start in range(0, len(inputs), self.at_once)
+            for states in bart.encode(self.encoder, inputs[start : start + self.at_once])
         ]
 
     def _image_states(self, pixels: Tensor, digests: Sequence[Tensor]) -> list[Tensor]:

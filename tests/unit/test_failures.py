@@ -1,0 +1,37 @@
+"""What the Engine learns of a subprocess that has ended."""
+
+import subprocess
+import sys
+
+import pytest
+
+from vlmserve_models.failures import FailureRecord
+
+CORE = """
+import logging, os, signal, threading
+from vlmserve_models.failures import note_starting, record_failures
+record_failures()
+note_starting(["an-earlier-one"])
+note_starting(["new-0-1f"])
+def fail(text):
+    logging.getLogger("vllm.v1.engine.core").error("", exc_info=RuntimeError(text))
+"""
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [
+        ("fail('first'); fail('second')", "first"),
+        ("os.kill(os.getpid(), signal.SIGSEGV)", "Fatal Python error: Segmentation fault"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", ""),
+        ("fail('Executor failed.')", ""),
+        ("threading.Thread(target=fail, args=['one request']).start()", ""),
+    ],
+)
+def test_a_crash_is_told_from_a_kill(monkeypatch, tmp_path, end, cause):
+    monkeypatch.setenv("VLMSERVE_FAILURE_FOLDER", "")  # so that it is put back
+    record = FailureRecord()
+    subprocess.run([sys.executable, "-c", CORE + end], cwd=tmp_path)
+    assert record.cause.partition("\n")[0] == cause
+    assert record.implicates("new") and not record.implicates("an-earlier-one")
+    record.temporary.cleanup()
