@@ -1,7 +1,8 @@
-"""Us and each peer in turn, on the same distinct inputs, with forced answer lengths."""
+"""Us and each peer in turn and repeatedly, on the same distinct inputs and answer lengths."""
 
 import ctypes
 import io
+import itertools
 import json
 import multiprocessing
 import os
@@ -9,8 +10,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,7 @@ from benchmarks import peers
 from benchmarks.load import Body, Figures, load, page, photo
 from benchmarks.meter import metered
 from benchmarks.peers import GPU
+from benchmarks.rounds import Effort, Row
 from processors import documents, images
 from processors.families.docling import CONVERT
 from processors.families.dots import LAYOUT
@@ -33,38 +35,15 @@ from vlmserve.service import running
 
 CHAT = "/v1/chat/completions"
 DUMMY = {"load_format": "dummy"} if GPU else {}
-# How stock vLLM can be set up. Each is run, and the best counts.
-STOCK = (
-    {f"{n} API processes": (["--load-format", "dummy"], n) for n in (4, 8, 12)}
-    if GPU
-    else {"eager": (["--enforce-eager"], 1), "compiled": ([], 1)}
-)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 Server = tuple[str, int]
 
 
-@dataclass(frozen=True)
-class Row:
-    work: str
-    ours: Figures
-    peers: dict[str, Figures]
-
-    @property
-    def best(self) -> tuple[str, Figures]:
-        return max(self.peers.items(), key=lambda peer: peer[1].per_second)
-
-    @property
-    def ratios(self) -> dict[str, float]:
-        """Above 1, we are ahead."""
-        ours, peer = asdict(self.ours), asdict(self.best[1])
-        return {k: ours[k] / peer[k] if k == "per_second" else peer[k] / ours[k] for k in ours}
-
-
 @contextmanager
-def ours(config: str, source: str) -> Iterator[Server]:
-    """The shipped config, with only the source of the weights changed."""
+def ours(config: str, source: str, share: float = 0.5) -> Iterator[Server]:
+    """The shipped config, with other weights, and part of a card left for the peer."""
     file = servefile.compose(config, [], port=0)
-    servefile.args_of(file)["models"][0].update(source=source, engine=DUMMY)
+    servefile.args_of(file)["models"][0].update(source=source, engine=DUMMY, gpu_share=share)
     with running(file) as service:
         yield service.url, service.process.pid
 
@@ -90,92 +69,142 @@ def measure(server: Server, bodies: list[Body], concurrency: int, units: int = 1
     return Figures.of(*send([[body] for body in bodies[concurrency:]]), units)
 
 
-def florence_rows(size: str) -> Iterator[Row]:
-    batches, in_flight, count = ((32, 64, 128), 256, 1792) if GPU else ((4, 16), 16, 32)
-    singles, files = (
-        [photo(n) for n in range(9)],
-        [photo(100 + n) for n in range(in_flight + count)],
+def inputs(make: Callable[[int], bytes], count: int, first: int) -> list[bytes]:
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(make, range(first, first + count), chunksize=16))
+
+
+def florence_rows(size: str, effort: Effort) -> Iterator[Row]:
+    batches, in_flight, count = effort.of(
+        ((64, 128, 256), 256, 1024), ((4, 16), 16, 32), ((2,), 2, 2)
     )
-    with tempfile.TemporaryDirectory() as folder:
+    tokens, singles = effort.of((64, 9), (64, 9), (4, 2))
+    text = florence.TOKENIZER.encode(florence.PROMPTS["<OD>"]).ids
+    prompt = [florence.IMAGE_ID] * 577 + [0, *text, 2]
+    many = [inputs(photo, in_flight + count, 10_000 * n + 100) for n in range(effort.rounds)]
+    few = [inputs(photo, singles, 10_000 * n) for n in range(effort.rounds)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer,
+    ):
+
+        def we(files: list[list[bytes]], callers: int, number: int) -> Figures:
+            bodies = [forced(folder, user(file, "<OD>"), tokens) for file in files[number]]
+            return measure(server, bodies, callers)
+
+        def they(files: list[bytes], batch: int) -> Figures:
+            work = peers.florence_in_transformers
+            return peer.submit(work, folder, files, prompt, batch, tokens).result()
+
         florence.save_native(florence.full_size(size), Path(folder))
-        with ours("florence", folder) as server:
-            one, many = (
-                [forced(folder, user(f, "<OD>"), 64) for f in fs] for fs in (singles, files)
+        with ours("florence", folder, 0.35) as server:  # the peer's large batches need the rest
+            speeds = {}
+            for batch in batches:
+                with suppress(torch.OutOfMemoryError):
+                    speeds[batch] = they(many[0][: 2 * batch], batch).per_second
+            best = max(speeds, key=speeds.__getitem__)
+            yield Row.alternating(
+                f"Florence-2-{size}, {in_flight} in flight",
+                partial(we, many, in_flight),
+                f"transformers, batch {best}",
+                lambda number: they(many[number][in_flight - best :], best),
+                effort.rounds,
             )
-            latency, throughput = measure(server, one, 1), measure(server, many, in_flight)
-            yield three_tasks(server, size)
-        text = florence.TOKENIZER.encode(florence.PROMPTS["<OD>"]).ids
-        prompt = [florence.IMAGE_ID] * 577 + [0, *text, 2]
-
-        def theirs(files: list[bytes], batch: int) -> Figures:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                return pool.submit(
-                    peers.florence_in_transformers, folder, files, prompt, batch, 64
-                ).result()
-
-        yield Row(
-            f"Florence-2-{size}, one at a time", latency, {"transformers": theirs(singles, 1)}
-        )
-        tried = {f"transformers, batch {n}": theirs(files[in_flight - n :], n) for n in batches}
-        yield Row(f"Florence-2-{size}, {in_flight} in flight", throughput, tried)
+            yield Row.alternating(
+                f"Florence-2-{size}, one at a time",
+                partial(we, few, 1),
+                "transformers",
+                lambda number: they(few[number], 1),
+                effort.rounds,
+            )
+            yield three_tasks(server, size, tokens, effort)
 
 
-def three_tasks(server: Server, size: str) -> Row:
+def three_tasks(server: Server, size: str, tokens: int, effort: Effort) -> Row:
     """Apart, each task gets an image of its own, or the tower's cache would answer for it."""
-    tasks = ["detect", "caption", "ocr"]
-
-    def body(seed: int, tasks: list[str]) -> Body:
-        return {"image": data_url(photo(10_000 + seed)), "tasks": tasks, "max_tokens": 64}
+    seeds = itertools.count(10**6)
 
     def check(reply: Any) -> None:
         assert {result["finish_reason"] for result in reply["results"]} == {"length"}
 
-    def timed(requests: list[list[Body]]) -> Figures:
+    def timed(groups: list[list[str]], number: int) -> Figures:
+        requests = [
+            [
+                {"image": data_url(photo(next(seeds))), "tasks": g, "max_tokens": tokens}
+                for g in groups
+            ]
+            for _ in range(effort.of(4, 4, 1))
+        ]
         return Figures.of(*load(f"{server[0]}/v1/tasks", server[1], requests, 1, check))
 
-    together = timed([[body(n, tasks)] for n in range(4)])
-    apart = timed([[body(10 * n + i, [task]) for i, task in enumerate(tasks)] for n in range(1, 5)])
-    return Row(f"Florence-2-{size}, three tasks", together, {"our three requests": apart})
+    tasks = ["detect", "caption", "ocr"]
+    together, apart = partial(timed, [tasks]), partial(timed, [[task] for task in tasks])
+    work = f"Florence-2-{size}, three tasks"
+    return Row.alternating(work, together, "our three requests", apart, effort.rounds)
 
 
 def against_stock(
-    work: str, config: str, source: str, run: Callable[[Server], Figures], *flags: str
+    work: str,
+    config: str,
+    source: str,
+    bodies: Callable[[int], list[Body]],
+    run: Callable[[Server, list[Body]], Figures],
+    effort: Effort,
+    *flags: str,
 ) -> Iterator[Row]:
-    with ours(config, source) as server:
-        figures = run(server)
-    tried = {}
-    for name, (more, api_processes) in STOCK.items():
-        with peers.vllm_serve(source, *flags, *more, api_processes=api_processes) as server:
-            tried[f"vllm serve, {name}"] = run(server)
-    yield Row(work, figures, tried)
+    """Both stay up, and each is idle while the other is measured. Neither sees an input twice."""
+    rows = []
+    with ours(config, source) as our_server:
+        for setup, (name, more) in enumerate(effort.stock.items()):
+            sent = [bodies(setup * effort.rounds + number) for number in range(effort.rounds)]
+            with peers.vllm_serve(source, *flags, *more) as their_server:
+                we, they = (
+                    lambda number, server=server, sent=sent: run(server, sent[number])
+                    for server in (our_server, their_server)
+                )
+                rows.append(Row.alternating(work, we, f"vllm serve, {name}", they, effort.rounds))
+    yield max(rows, key=lambda row: row.theirs.per_second)
 
 
-def docling_rows() -> Iterator[Row]:
-    in_flight, count = (128, 512) if GPU else (4, 4)
-    bodies = [forced(DOCLING, user(page(n), CONVERT), 512) for n in range(in_flight + count)]
-    run = partial(measure, bodies=bodies, concurrency=in_flight)
-    return against_stock(f"granite-docling, {in_flight} in flight", "docling", DOCLING, run)
+def docling_rows(effort: Effort) -> Iterator[Row]:
+    in_flight, count, tokens = effort.of((128, 384, 512), (4, 4, 512), (1, 1, 4))
+
+    def bodies(number: int) -> list[Body]:
+        files = inputs(page, in_flight + count, 10_000 * number)
+        return [forced(DOCLING, user(file, CONVERT), tokens) for file in files]
+
+    work, run = f"granite-docling, {in_flight} in flight", partial(measure, concurrency=in_flight)
+    return against_stock(work, "docling", DOCLING, bodies, run, effort)
 
 
-def dots_rows() -> Iterator[Row]:
+def dots_rows(effort: Effort) -> Iterator[Row]:
     source, in_flight = "rednote-hilab/dots.ocr", 64
-    bodies = [
-        forced(source, user(page(n, (1700, 2200)), LAYOUT), 2000) for n in range(3 * in_flight)
-    ]
-    run = partial(measure, bodies=bodies, concurrency=in_flight)
+
+    def bodies(number: int) -> list[Body]:
+        files = inputs(partial(page, size=(1700, 2200)), 3 * in_flight, 10_000 * number)
+        return [forced(source, user(file, LAYOUT), 2000) for file in files]
+
+    work, run = f"dots.ocr, {in_flight} in flight", partial(measure, concurrency=in_flight)
     flags = "--trust-remote-code", "--chat-template-content-format", "string"
-    return against_stock(f"dots.ocr, {in_flight} in flight", "dots-ocr", source, run, *flags)
+    return against_stock(work, "dots-ocr", source, bodies, run, effort, *flags)
 
 
-def chat_rows() -> Iterator[Row]:
+def chat_rows(effort: Effort) -> Iterator[Row]:
     source = "HuggingFaceTB/SmolLM2-135M-Instruct"
     stream = {"stream": True, "stream_options": {"include_usage": True}}
-    bodies = [forced(source, user(f"{n}: tell me a long story."), 128) | stream for n in range(11)]
-    run = partial(measure, bodies=bodies, concurrency=1, units=128)
-    return against_stock("Streamed chat: tokens, and the first one", "qwen", source, run)
+
+    def bodies(number: int) -> list[Body]:
+        texts = (f"{100 * number + n}: tell me a long story." for n in range(11))
+        return [forced(source, user(text), 128) | stream for text in texts]
+
+    work, run = (
+        "Streamed chat: tokens, and the first one",
+        partial(measure, concurrency=1, units=128),
+    )
+    return against_stock(work, "qwen", source, bodies, run, effort)
 
 
-def preprocessing_rows() -> Iterator[Row]:
+def preprocessing_rows(effort: Effort) -> Iterator[Row]:
     from transformers import AutoProcessor
 
     family = family_at(DOCLING)
@@ -192,7 +221,7 @@ def preprocessing_rows() -> Iterator[Row]:
     def their_way(file: bytes) -> None:
         processor(text=text, images=[Image.open(io.BytesIO(file))], return_tensors="pt")
 
-    def timed(way: Callable[[bytes], None]) -> Figures:
+    def timed(way: Callable[[bytes], None], number: int) -> Figures:
         way(files[0])
         latencies = []
         with metered(os.getpid()) as use:
@@ -204,17 +233,18 @@ def preprocessing_rows() -> Iterator[Row]:
 
     files, threads = [page(n) for n in range(41)], torch.get_num_threads()
     torch.set_num_threads(1)  # at which transformers spends the least CPU time
-    figures, tried = timed(our_way), {"transformers": timed(their_way)}
     # Over half of its time goes to fresh memory, unless glibc is told to keep what is freed.
     for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
         ctypes.CDLL(None).mallopt(option, 2**30)
-    tried["transformers, with malloc tuned"] = timed(their_way)
-    row = Row("Preprocessing a page", figures, tried)
+    we, they = partial(timed, our_way), partial(timed, their_way)
+    row = Row.alternating(
+        "Preprocessing a page", we, "transformers, malloc tuned", they, effort.rounds
+    )
     torch.set_num_threads(threads)
     yield row
 
 
-WORK: dict[str, Callable[[], Iterator[Row]]] = {
+WORK: dict[str, Callable[[Effort], Iterator[Row]]] = {
     "preprocessing": preprocessing_rows,
     "florence-base": partial(florence_rows, "base"),
     "docling": docling_rows,
@@ -227,22 +257,26 @@ if GPU:
 def main(
     only: Annotated[list[str] | None, typer.Argument(help=f"Some of: {', '.join(WORK)}.")] = None,
     output: Path = Path("speed.json"),
+    rounds: int = 3,
+    rehearsal: Annotated[bool, typer.Option(help="A few short answers: no figure counts.")] = False,
+    api_processes: Annotated[int, typer.Option(help="Of `vllm serve`, on a GPU.")] = max(
+        1, 3 * len(os.sched_getaffinity(0)) // 4
+    ),
 ) -> None:
-    print(
-        "| Work | Who | Per second | p50 ms | p99 ms | CPU s each | Peak MiB |\n" + "|---" * 7 + "|"
-    )
-    report = []
-    for row in (row for name in only or WORK for row in WORK[name]()):
-        for who, figures in (("vlmserve", row.ours), *row.peers.items()):
+    print("| Work | Who | Per second | p50 ms | p99 ms | CPU s each | Peak MiB |")
+    print("|---" * 7 + "|")
+    report, effort = [], Effort(rounds, rehearsal, api_processes)
+    for row in (row for name in only or WORK for row in WORK[name](effort)):
+        for who, figures in (("vlmserve", row.ours), (row.peer, row.theirs)):
             cells = "{:.3g} | {:,.0f} | {:,.0f} | {:.3g} | {:,.0f}".format(
                 *asdict(figures).values()
             )
             print(f"| {row.work} | {who} | {cells} |")
         ratios = " | ".join(f"{ratio:.2f}x" for ratio in row.ratios.values())
-        print(f"| {row.work} | ratio to the best | {ratios} |", flush=True)
-        report.append(asdict(row) | {"best_peer": row.best[0], "ratios": row.ratios})
-        device = torch.cuda.get_device_name() if GPU else f"{os.cpu_count()} CPU cores"
-        output.write_text(json.dumps({"device": device, "rows": report}, indent=1))
+        spread = f"{min(row.each_round):.2f}x to {max(row.each_round):.2f}x"
+        print(f"| {row.work} | ratio ({spread}) | {ratios} |", flush=True)
+        report.append(asdict(row) | {"ratios": row.ratios})
+        output.write_text(json.dumps({"device": peers.device(), "rows": report}, indent=1))
 
 
 if __name__ == "__main__":

@@ -101,10 +101,10 @@ class Engine(Stage):
             await asyncio.shield(self.ending)
 
     async def _end(self) -> NoReturn:
-        if self.failure.cause:
+        if cause := self.failure.cause:
             await asyncio.sleep(LAST_WORDS_SECONDS)
         self.failure.temporary.cleanup()
-        end_replica("vLLM's engine core died")
+        end_replica(f"vLLM's engine core died ({cause or 'it was killed'})")
 
     def __del__(self) -> None:
         if hasattr(self, "llm"):

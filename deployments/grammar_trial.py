@@ -18,11 +18,13 @@ import psutil
 import torch
 from cachetools import LRUCache
 from vllm.config import VllmConfig
+from vllm.plugins import load_general_plugins
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from processors.errors import ServeError
+from vlmserve_models.failures import record_nothing_here
 from vlmserve_models.grammars import use_each_requests_library
 
 SECONDS, BYTES = 10, 2**30
@@ -64,8 +66,9 @@ class GrammarTrial:
                 return self.spare
             except BrokenProcessPool:
                 pass
-        spare = self.spare = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        spare = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         await asyncio.wrap_future(spare.submit(_prepare, self.config))
+        self.spare = spare
         return spare
 
 
@@ -75,8 +78,9 @@ _manager: StructuredOutputManager  # in the spare process
 def _prepare(config: VllmConfig) -> None:
     global _manager
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    record_nothing_here()
+    load_general_plugins()
     _manager = StructuredOutputManager(config)
-    _manager._use_async_grammar_compilation = False
     use_each_requests_library(_manager)
     _compile({"regex": "a"})  # reads the vocabulary, which is no part of any trial
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
@@ -111,9 +115,7 @@ def _compile(wanted: dict[str, Any]) -> bool:
     params.update_from_generation_config({}, tokenizer.eos_token_id)
     request = Request("trial", [0], params, None)
     _manager.grammar_init(request)
-    grammar = request.structured_output_request.grammar
-    if isinstance(grammar, Exception):
-        raise grammar
+    grammar = request.structured_output_request._grammar.result()
     words = max(config.model_config.get_vocab_size(), len(tokenizer))
     allowed = torch.zeros(1, -(-words // 32), dtype=torch.int32)
     grammar.fill_bitmask(allowed, 0)

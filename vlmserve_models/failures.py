@@ -24,12 +24,13 @@ class FailureRecord:
         self.folder = Path(self.temporary.name)
         for name in ("cause", "starting"):
             (self.folder / name).touch()
+        record_nothing_here()
         os.environ[_VARIABLE] = self.temporary.name
 
     @property
     def cause(self) -> str:
         """The first fatal error or signal. Empty if a process was killed from outside."""
-        cause = (self.folder / "cause").read_text()
+        cause = (self.folder / "cause").read_text().partition("\0")[0]  # each rank may write one
         return "" if cause in WORKER_LOST else cause
 
     def implicates(self, request_id: str) -> bool:
@@ -55,12 +56,18 @@ def record_failures() -> None:
         # An error in another thread costs only its own request.
         fatal = record.levelno >= logging.ERROR and record.threadName == "MainThread"
         if error and fatal and not os.fstat(file).st_size:
-            os.write(file, (str(error) or repr(error)).encode(errors="replace"))
+            os.write(file, (str(error) or repr(error)).encode(errors="replace") + b"\0")
         return True
 
     # Filters on these loggers outlive vLLM's reconfiguring of its handlers.
     for logger in ("vllm.v1.engine.core", "vllm.v1.executor.multiproc_executor"):
         logging.getLogger(logger).addFilter(note)
+
+
+def record_nothing_here() -> None:
+    """For a process that loads our plugin, but whose failure is not the engine's."""
+    os.environ.pop(_VARIABLE, None)
+    _opened("cause")  # remembers that there is no such file
 
 
 @cache

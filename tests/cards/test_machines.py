@@ -35,11 +35,7 @@ def with_compiler(name):
 @pytest.mark.parametrize(
     ("card", "work", "line"),
     [
-        (
-            "L4",
-            (with_cuda, 12040),
-            "supports only CUDA 12, .* CUDA 13. Install driver 580 or later",
-        ),
+        ("L4", (with_cuda, 0), "driver is missing"),
         ("L4", (with_compiler, "no-such-gcc"), "needs a C compiler .* apt-get install gcc"),
         ("V100", (card_here,), "too old for vLLM. Use a T4 or later"),
     ],
@@ -48,6 +44,21 @@ def test_one_line_says_what_is_lacking(card, work, line):
     with pytest.raises(ServeError, match=line) as raised:
         mock.on(card, *work)
     assert "\n" not in raised.value.message
+
+
+def test_up_prints_that_line(folder, tmp_path):
+    (tmp_path / "old.c").write_text("int cuDriverGetVersion(int *v) { *v = 12040; return 0; }")
+    subprocess.run(["gcc", "-shared", "old.c", "-o", "libcuda.so.1"], cwd=tmp_path, check=True)
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    environment["RAY_OVERRIDE_RESOURCES"] = '{"GPU": 1}'
+    source = weightless.stand_in("microsoft/Florence-2-large", folder)
+    command = [sys.executable, "-m", "vlmserve", "up", "--model", source, "--port", "0"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1] == (
+        "Error: The NVIDIA driver supports only CUDA 12, and torch and vLLM are built for CUDA 13. "
+        "Install driver 580 or later."
+    )
 
 
 BUILD = """

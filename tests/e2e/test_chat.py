@@ -9,7 +9,6 @@ from processors.families.dots import LAYOUT
 from tests.support import PAGE, extremes, ok, refusal, user
 from tests.support.chat import client_of, whole_and_streamed
 from tests.support.dots import BLUE, OCR, page
-from tests.support.faults import CORE, processes
 from tests.support.florence import picture
 
 TYPED = "<|img|><|imgpad|><|endofimg|>"
@@ -169,16 +168,7 @@ def test_a_response_format_binds_models_with_tasks_too(http, model):
 
 
 def test_no_sampling_field_or_schema_costs_an_engine(http):
-    def ask(fields):
-        messages = user(picture("red"), "<CAPTION>")
-        return post(http, messages, "generated", **{"max_tokens": 3} | fields)
-
-    cores = processes(http.pid, CORE)
-    for fields in extremes.ACCEPTED:
-        assert ok(ask(fields))["choices"], fields
-    for fields, words in extremes.REFUSED + extremes.REFUSED_SCHEMAS:
-        assert words in refusal(ask(fields))
-    assert all(core.is_running() for core in cores)
+    extremes.check(http, "generated")
 
 
 def test_a_schema_holds_whichever_came_before_it(http):

@@ -1,5 +1,9 @@
 """Each sampling field at the ends of what a request may hold. Ids suit the smallest vocabulary."""
 
+from tests.support import ok, refusal, user
+from tests.support.faults import CORE, processes
+from tests.support.florence import picture
+
 IDS = list(range(3, 1027))
 SAMPLED = {"temperature": 1}
 ACCEPTED = [
@@ -27,8 +31,6 @@ REFUSED = [
     ({"bad_words": SENTENCES}, "the limit is 1,024"),
     ({"bad_words": [" "]}, "makes no token"),
     ({"bad_words": ["</s>"], "allowed_token_ids": [2]}, "bans all of `allowed_token_ids`"),
-]
-REFUSED_SCHEMAS = [
     ({"structured_outputs": {"grammar": "root ::= root"}}, "no text can match"),
     # This one ends its compiler with a segmentation fault.
     (
@@ -40,3 +42,18 @@ REFUSED_SCHEMAS = [
         "crashes its compiler",
     ),
 ]
+
+
+def check(http, model):
+    """Of a service with the generated Florence-2."""
+
+    def ask(fields):
+        body = {"model": model, "messages": user(picture("red"), "<CAPTION>"), "max_tokens": 3}
+        return http.post("/v1/chat/completions", json=body | fields)
+
+    cores = processes(http.pid, CORE)
+    for fields in ACCEPTED:
+        assert ok(ask(fields))["choices"], fields
+    for fields, words in REFUSED:
+        assert words in refusal(ask(fields))
+    assert cores and all(core.is_running() for core in cores)

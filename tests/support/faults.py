@@ -20,9 +20,11 @@ VICTIMS = [CORE, ":Preprocess", ":Postprocess", ":Ingress", ":Engine-"]
 def processes(pid, title):
     if title == CORE:
         # Its own title is set only if the environment's first variable was left unchanged.
-        children = [child for r in processes(pid, ":Engine-") for child in processes(r.pid, "")]
+        # A replica starts it before any other such process.
         marks = "VLLM::EngineCore", "--multiprocessing-fork"
-        return [p for p in children if any(_is_called(p, mark) for mark in marks)]
+        children = (processes(replica.pid, "") for replica in processes(pid, ":Engine-"))
+        marked = ([p for p in ps if any(_is_called(p, m) for m in marks)] for ps in children)
+        return [found[0] for found in marked if found]
     with suppress(psutil.NoSuchProcess):
         found = (p for p in psutil.Process(pid).children(recursive=True) if _is_called(p, title))
         return sorted(found, key=psutil.Process.create_time)

@@ -13,7 +13,8 @@ from deployments.catalog import Model
 from deployments.config import AppConfig, ModelConfig, Replicas
 from deployments.placement import Claim, Cluster, shortfall
 from deployments.room import Room
-from deployments.sizing import Size, fewest_cards, gpu_shares
+from deployments.shares import fewest_cards, gpu_shares
+from deployments.sizing import Size
 from processors.errors import ServeError
 from processors.families.dots import BUDGET, MIN_PIXELS, resized
 from tests.support import qwen, weightless
