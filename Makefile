@@ -5,6 +5,7 @@ INSTALLED := .venv/installed-$(EXTRA)
 
 # vLLM's GPU build, with a mocked card. It has an environment of its own on every machine.
 CARDS := .venv-cards
+SLOW ?= slow
 # Each runs alone, in under ten minutes: make test-gpu PARTS=tokens
 PARTS ?= tokens config families page florence_speed docling_speed
 
@@ -28,7 +29,7 @@ test: install
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m '$(SLOW)'
 
 test-cards: $(CARDS)/installed-gpu
 	$(CARDS)/bin/pytest tests/cards --numprocesses 2 --dist worksteal

@@ -28,6 +28,7 @@ from vlmserve_models.failures import record_nothing_here
 from vlmserve_models.grammars import use_each_requests_library
 
 SECONDS, BYTES = 10, 2**30
+IDLE_SECONDS = 300  # then the spare process ends, and gives its gigabyte back
 TOO_COMPLEX = (
     f"it crashes its compiler, or needs over {SECONDS} s or {BYTES // 2**30} GiB. Make it smaller, "
     "with less nesting and lower counts."
@@ -62,7 +63,7 @@ class GrammarTrial:
         """One that is alive, so that its death is the next grammar's doing."""
         if self.spare:
             try:
-                await asyncio.wrap_future(self.spare.submit(int))
+                await asyncio.wrap_future(self.spare.submit(signal.alarm, IDLE_SECONDS))
                 return self.spare
             except BrokenProcessPool:
                 pass
@@ -104,7 +105,7 @@ def _fault(wanted: dict[str, Any]) -> str:
             os._exit(1)  # what it has taken would count against the next grammar
         return str(error)[:500] or TOO_COMPLEX
     finally:
-        signal.alarm(0)
+        signal.alarm(IDLE_SECONDS)
 
 
 def _compile(wanted: dict[str, Any]) -> bool:

@@ -11,12 +11,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
+MOSTLY_WAITING = {"autoscaling", "cluster", "kubernetes", "resilience"}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent == Path(__file__).with_name("slow"):
             item.add_marker(pytest.mark.slow)
+            if item.path.stem.removeprefix("test_") in MOSTLY_WAITING:
+                item.add_marker(pytest.mark.waits)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 from tests.support import PAGE, dots, pdf_of, saved, variants
@@ -106,6 +107,10 @@ def test_run_resumes_draws_and_writes_coco(http, tmp_path):
     ] * 2
 
     log.write_bytes(log.read_bytes()[:-20])  # as if killed while writing the last record
-    assert run() == ("1 done, 1 failed, 1 skipped.", coco)
+    # That image was in a batch and is now alone, which changes the rounding of its score.
+    summary, resumed = run()
+    for annotation in coco["annotations"]:
+        annotation["score"] = pytest.approx(annotation["score"], abs=0.01)
+    assert (summary, resumed) == ("1 done, 1 failed, 1 skipped.", coco)
     assert run("caption")[0] == "2 done, 1 failed."
-    assert run() == ("0 done, 1 failed, 2 skipped.", coco)
+    assert run() == ("0 done, 1 failed, 2 skipped.", resumed)

@@ -30,7 +30,17 @@ def made(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def http(made):
+def stock_answers(tmp_path_factory):
+    conversations = [user(drawing(number), "Describe the image.") for number in (0, 1, 4, 5)]
+    answers = stock.chat(
+        tmp_path_factory.mktemp("stock"), SMOLVLM, conversations, 24, dtype="float32"
+    )
+    return list(zip(conversations, answers, strict=True))
+
+
+@pytest.fixture(scope="module")
+def http(made, stock_answers):
+    """Stock vLLM goes first: there may be no memory for it beside these five engines."""
     # In float32, so that rounding cannot part us from transformers or stock vLLM.
     engine = {"dtype": "float32", "max_model_len": 8192, "kv_cache_memory_bytes": 2**27}
     models = [
@@ -196,11 +206,9 @@ def drawing(number):
     return image
 
 
-def test_smolvlm_answers_as_stock_vllm_does(http, tmp_path):
-    conversations = [user(drawing(number), "Describe the image.") for number in (0, 1, 4, 5)]
-    theirs = stock.chat(tmp_path, SMOLVLM, conversations, 24, dtype="float32")
-    assert len({answer["text"] for answer in theirs}) > 2
-    for messages, answer in zip(conversations, theirs, strict=True):
+def test_smolvlm_answers_as_stock_vllm_does(http, stock_answers):
+    assert len({answer["text"] for _, answer in stock_answers}) > 2
+    for messages, answer in stock_answers:
         assert ids(http, "smolvlm", messages) == answer["prompt"]
         assert (
             choice(http, "smolvlm", messages, max_tokens=24)["message"]["content"] == answer["text"]

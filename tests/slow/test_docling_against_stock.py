@@ -5,8 +5,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from tests.support import DOCLING, data_url, ok, serving, stock, user
+from tests.support.kustomize import build
 from vlmserve import servefile
 
 PAGES = ["barchart", "doc_with_kv", "page_with_pic"]
@@ -24,7 +26,9 @@ def answers(data, tmp_path_factory):
     pages = [data / f"doctags/{name}.png" for name in PAGES]
     conversations = [user(page, "Convert this page to docling.") for page in pages]
     theirs = stock.chat(tmp_path_factory.mktemp("stock"), DOCLING, conversations, 1000)
-    shipped = servefile.args_of(servefile.load("docling"))
+    # configs/docling.yaml as the CPU overlay embeds it, so that one start shows both.
+    embedded = build("overlays/cpu")["RayService"]["spec"]["serveConfigV2"]
+    shipped = servefile.args_of(yaml.safe_load(embedded))
     with serving(*shipped.pop("models"), **shipped) as http, ThreadPoolExecutor(3) as pool:
         bodies = [{"image": data_url(page), "task": "layout", "max_tokens": 1000} for page in pages]
         ours = list(pool.map(lambda body: ok(http.post("/v1/tasks", json=body)), bodies))

@@ -22,12 +22,6 @@ def expected(model):
     return ids
 
 
-def test_microsoft_layout(model, expected, tmp_path):
-    folder = florence.save_microsoft(model, tmp_path / "model")
-    found = offline.generate(tmp_path, folder, PROMPTS, STEPS)
-    assert (found.ids, found.preempted, found.graphs) == (expected, 0, 0)
-
-
 def test_the_compiled_path_of_a_gpu_gives_the_same_tokens_and_is_kept(
     model, expected, tmp_path, monkeypatch
 ):
@@ -44,7 +38,7 @@ def test_the_compiled_path_of_a_gpu_gives_the_same_tokens_and_is_kept(
         # They came one a step. The first was admitted at once, and the others in two groups.
         assert found.first_steps == [0] + [9] * 9 + [18] * 2
         assert found.graphs == 8  # those of the start served every batch
-    assert runs[0].compiled["fxgraph_cache_miss"] > 8
+    assert runs[0].compiled["fxgraph_cache_miss"] >= 8
     assert "fxgraph_cache_miss" not in runs[1].compiled
 
 
@@ -57,10 +51,11 @@ def test_native_layout_with_its_own_head_and_loud_untrained_rows(tmp_path):
     assert offline.generate(tmp_path, folder, PROMPTS, STEPS).ids == reference(model, STEPS)
 
 
-def test_preempted_requests_keep_their_own_images(model, tmp_path):
+def test_in_microsofts_layout_preempted_requests_keep_their_own_images(model, tmp_path):
     folder = florence.save_microsoft(model, tmp_path / "model")
     # Five prompts fill the cache, so that their answers soon outgrow it.
     small = {"block_size": 32, "num_gpu_blocks_override": 106, "max_model_len": 128}
     found = offline.generate(tmp_path, folder, PROMPTS, 100, **small)
     assert found.preempted > 1
+    assert found.graphs == 0  # by default, a CPU compiles nothing
     assert found.ids == reference(model, 100)

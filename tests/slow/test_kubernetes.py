@@ -16,7 +16,6 @@ from tests.support import ROOT
 from tests.support.kustomize import OVERLAYS, build
 from tests.support.tools import eventually, free_port, started, tool
 from vlmserve import servefile
-from vlmserve.service import running
 
 COLLECTIONS = {
     "RayService": "/apis/ray.io/v1/namespaces/default/rayservices",
@@ -134,14 +133,6 @@ def test_a_real_api_server_takes_it_strictly(apply, overlay):
         assert (reply := apply(item)).is_success, reply.text
     items["RayService"]["spec"]["misspelt"] = 1
     assert "misspelt" in apply(items["RayService"]).json()["message"]
-
-
-def test_the_embedded_cpu_config_starts():
-    file = yaml.safe_load(build("overlays/cpu")["RayService"]["spec"]["serveConfigV2"])
-    with running(file | {"http_options": {"host": "127.0.0.1", "port": 0}}) as service:
-        assert httpx.get(f"{service.url}/health", trust_env=False).json()["models"] == {
-            "docling": "ready"
-        }
 
 
 def test_the_operator_keeps_our_endpoint_label():
