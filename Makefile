@@ -5,7 +5,6 @@ INSTALLED := .venv/installed-$(EXTRA)
 
 # vLLM's GPU build, with a mocked card. It has an environment of its own on every machine.
 CARDS := .venv-cards
-SLOW ?= slow
 # Each runs alone, in under ten minutes: make test-gpu PARTS=tokens
 PARTS ?= tokens config families page florence_speed docling_speed
 
@@ -21,15 +20,15 @@ install: $(INSTALLED)
 $(INSTALLED) $(CARDS)/installed-gpu: pyproject.toml
 	test -e $@ || $(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet uv
-	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
-	  --editable '.[$(@F:installed-%=%),dev]'
+	$(@D)/bin/uv pip install --quiet $(if $(filter $(INSTALLED),$@),--compile-bytecode) \
+	  --python $(@D)/bin/python --editable '.[$(@F:installed-%=%),dev]'
 	touch $@
 
 test: install
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m '$(SLOW)'
+	$(BIN)/pytest -m slow
 
 test-cards: $(CARDS)/installed-gpu
 	$(CARDS)/bin/pytest tests/cards --numprocesses 2 --dist worksteal

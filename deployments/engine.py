@@ -36,7 +36,8 @@ class Engine(Stage):
         self.failure = FailureRecord()
         self.ending: asyncio.Task[NoReturn] | None = None
         try:
-            self.llm = start(model, size, card)
+            with self.failure.recording():
+                self.llm = start(model, size, card)
         except Exception as error:
             raise cannot_load(model.config.source, self.failure.cause or str(error)) from error
         model.family.check()
@@ -103,7 +104,6 @@ class Engine(Stage):
     async def _end(self) -> NoReturn:
         if cause := self.failure.cause:
             await asyncio.sleep(LAST_WORDS_SECONDS)
-        self.failure.temporary.cleanup()
         end_replica(f"vLLM's engine core died ({cause or 'it was killed'})")
 
     def __del__(self) -> None:

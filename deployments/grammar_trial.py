@@ -24,7 +24,6 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from processors.errors import ServeError
-from vlmserve_models.failures import record_nothing_here
 from vlmserve_models.grammars import use_each_requests_library
 
 SECONDS, BYTES = 10, 2**30
@@ -79,7 +78,6 @@ _manager: StructuredOutputManager  # in the spare process
 def _prepare(config: VllmConfig) -> None:
     global _manager
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    record_nothing_here()
     load_general_plugins()
     _manager = StructuredOutputManager(config)
     use_each_requests_library(_manager)

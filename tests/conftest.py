@@ -1,4 +1,6 @@
+import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,15 +13,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
-MOSTLY_WAITING = {"autoscaling", "cluster", "kubernetes", "resilience"}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent == Path(__file__).with_name("slow"):
             item.add_marker(pytest.mark.slow)
-            if item.path.stem.removeprefix("test_") in MOSTLY_WAITING:
-                item.add_marker(pytest.mark.waits)
 
 
 @pytest.fixture(scope="session")
@@ -30,11 +29,15 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def dots(tmp_path_factory):
-    """A generated dots.ocr that has learned a few answers."""
-    from tests.support import dots
+def dots(pytestconfig):
+    """A generated dots.ocr that has learned a few answers. That takes a while, so it is kept."""
+    from tests.support import dots, qwen
 
-    return dots.save(tmp_path_factory.mktemp("dots"))
+    recipe = [Path(module.__file__).read_text() for module in (dots, qwen)], dots.ANSWERS
+    kept = pytestconfig.cache.mkdir("dots") / hashlib.sha256(repr(recipe).encode()).hexdigest()
+    if not kept.exists():
+        dots.save(Path(tempfile.mkdtemp(dir=kept.parent))).rename(kept)
+    return kept
 
 
 @pytest.fixture(scope="session")

@@ -7,47 +7,59 @@ import faulthandler
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 _VARIABLE = "VLMSERVE_FAILURE_FOLDER"
+_NAMES = ("cause", "starting")
 # What the engine core raises when a worker was killed from outside.
 WORKER_LOST = ("Executor failed.", "cancelled")
 
 
 class FailureRecord:
-    """Written by the vLLM processes that this one starts from now on."""
+    """Written by the vLLM processes that are started within `recording`."""
 
     def __init__(self) -> None:
-        self.temporary = tempfile.TemporaryDirectory(prefix="vlmserve-")
-        self.folder = Path(self.temporary.name)
-        for name in ("cause", "starting"):
-            (self.folder / name).touch()
-        record_nothing_here()
-        os.environ[_VARIABLE] = self.temporary.name
+        self.files: dict[str, int] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Each process keeps the files open, so nothing is left on disk, however it ends."""
+        _opened()  # remembers that there are no files, so this process's own errors stay out
+        with tempfile.TemporaryDirectory(prefix="vlmserve-") as folder:
+            self.files = {name: os.open(Path(folder, name), os.O_CREAT) for name in _NAMES}
+            os.environ[_VARIABLE] = folder
+            try:
+                yield
+            finally:
+                del os.environ[_VARIABLE]
 
     @property
     def cause(self) -> str:
         """The first fatal error or signal. Empty if a process was killed from outside."""
-        cause = (self.folder / "cause").read_text().partition("\0")[0]  # each rank may write one
+        cause = self._read("cause").partition("\0")[0]  # each rank may write one
         return "" if cause in WORKER_LOST else cause
 
     def implicates(self, request_id: str) -> bool:
         """Whether the request was new in the last step; or, if none was, any request is."""
-        starting = (self.folder / "starting").read_text()
+        starting = self._read("starting")
         return request_id in starting or not starting
+
+    def _read(self, name: str) -> str:
+        return os.pread(self.files[name], 2**20, 0).decode(errors="replace")
 
 
 def note_starting(request_ids: Iterable[str]) -> None:
     """Noted before the step is run, since a process that crashes may get no later chance."""
-    if file := _opened("starting"):
+    if file := _opened().get("starting"):
         os.ftruncate(file, 0)
         os.write(file, " ".join(request_ids).encode())
 
 
 def record_failures() -> None:
-    if not (file := _opened("cause")):
+    if not (file := _opened().get("cause")):
         return
     faulthandler.enable(file, all_threads=False)
 
@@ -64,13 +76,7 @@ def record_failures() -> None:
         logging.getLogger(logger).addFilter(note)
 
 
-def record_nothing_here() -> None:
-    """For a process that loads our plugin, but whose failure is not the engine's."""
-    os.environ.pop(_VARIABLE, None)
-    _opened("cause")  # remembers that there is no such file
-
-
 @cache
-def _opened(name: str) -> int | None:
-    folder = os.environ.get(_VARIABLE)
-    return os.open(Path(folder, name), os.O_WRONLY | os.O_APPEND) if folder else None
+def _opened() -> dict[str, int]:
+    folder, flags = os.environ.get(_VARIABLE), os.O_WRONLY | os.O_APPEND
+    return {name: os.open(Path(folder, name), flags) for name in _NAMES} if folder else {}

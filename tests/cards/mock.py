@@ -112,13 +112,16 @@ def load_vllm():
 
 def on(name, work, *args):
     """Run `work` on the named card, in a process of its own: vLLM remembers the first it sees."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _use, (name,)) as process:
-        return process.submit(work, *args).result()
+    global _job
+    _job = name, work, args  # the fork inherits these; a pickled tokenizer takes seconds
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(_do_job).result()
 
 
-def _use(name):
-    card.name = name
+def _do_job():
+    card.name, work, args = _job
     gc.freeze()  # vLLM collects garbage a dozen times as it starts
+    return work(*args)
 
 
 class Idle:

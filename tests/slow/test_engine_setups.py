@@ -19,15 +19,18 @@ SETUPS = {
         "engine": {"block_size": 32, "num_gpu_blocks_override": 81, "max_model_len": 256}
     },
 }
+pytestmark = pytest.mark.parametrize("setup", SETUPS)
 
 
-@pytest.fixture(scope="module", params=SETUPS)
-def http(request, florence):
+@pytest.fixture(scope="module")
+def http(florence):
     sources = {"generated": florence} | ({"tiny": DATA / "florence-2-tiny"} if DATA else {})
-    setup = SETUPS[request.param]
-    with serving(
-        *({"source": str(s), "name": name} | setup for name, s in sources.items())
-    ) as http:
+    models = [
+        {"source": str(source), "name": f"{name}, {setup}"} | SETUPS[setup]
+        for name, source in sources.items()
+        for setup in SETUPS
+    ]
+    with serving(*models) as http:
         yield http
 
 
@@ -51,20 +54,22 @@ def beside_long_answers(http, model):
         caller.result()
 
 
-def test_concurrent_callers_get_their_own_answers(http):
+def test_concurrent_callers_get_their_own_answers(http, setup):
+    model = f"generated, {setup}"
+
     def raw(key):
         time.sleep(random.Random(str(key)).random())
-        body = {"image": data_url(picture(key[0])), "task": key[1]}
+        body = {"model": model, "image": data_url(picture(key[0])), "task": key[1]}
         return ok(http.post("/v1/tasks", json=body))["results"][0]["raw"]
 
-    with beside_long_answers(http, "generated"), ThreadPoolExecutor(14) as pool:
+    with beside_long_answers(http, model), ThreadPoolExecutor(14) as pool:
         assert list(pool.map(raw, list(ANSWERS) * 4)) == list(ANSWERS.values()) * 4
 
 
-def test_all_cases_one_by_one(http, data):
-    check_cases(http, data, "tiny", at_once=False)
+def test_all_cases_one_by_one(http, data, setup):
+    check_cases(http, data, f"tiny, {setup}", at_once=False)
 
 
-def test_all_cases_at_once(http, data):
-    with beside_long_answers(http, "tiny"):
-        check_cases(http, data, "tiny", at_once=True)
+def test_all_cases_at_once(http, data, setup):
+    with beside_long_answers(http, f"tiny, {setup}"):
+        check_cases(http, data, f"tiny, {setup}", at_once=True)

@@ -12,6 +12,7 @@ import httpx
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
+from deployments.processes import end_session
 from processors.checkpoint import Checkpoint
 from processors.families import family_of
 from processors.families.base import Setup
@@ -64,6 +65,7 @@ def serving(*models, verbose=True, **args):
     ):
         http.pid = service.process.pid
         yield http
+        end_session(http.pid)  # an orderly stop takes seconds, and has tests of its own
 
 
 def ok(reply):

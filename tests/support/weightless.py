@@ -1,6 +1,7 @@
 """The shipped models at their real sizes, with no weights: for vLLM's dummy ones, or for none."""
 
 import shutil
+from functools import cache
 
 from deployments.catalog import Model
 from deployments.config import AppConfig
@@ -91,6 +92,7 @@ def with_stand_ins(args, root):
     return args | {"models": [m | {"source": stand_in(m["source"], root)} for m in args["models"]]}
 
 
+@cache
 def shipped(name, root):
     """A bundled config, and its models."""
     config = AppConfig.parse(with_stand_ins(servefile.args_of(servefile.load(name)), root))

@@ -28,10 +28,9 @@ def fail(text):
         ("threading.Thread(target=fail, args=['one request']).start()", ""),
     ],
 )
-def test_a_crash_is_told_from_a_kill(monkeypatch, tmp_path, end, cause):
-    monkeypatch.setenv("VLMSERVE_FAILURE_FOLDER", "")  # so that it is put back
+def test_a_crash_is_told_from_a_kill(tmp_path, end, cause):
     record = FailureRecord()
-    subprocess.run([sys.executable, "-c", CORE + end], cwd=tmp_path)
+    with record.recording():
+        subprocess.run([sys.executable, "-c", CORE + end], cwd=tmp_path)
     assert record.cause.partition("\n")[0] == cause
     assert record.implicates("new") and not record.implicates("an-earlier-one")
-    record.temporary.cleanup()
