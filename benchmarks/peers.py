@@ -20,7 +20,7 @@ from PIL import Image
 
 from benchmarks.load import Figures
 from benchmarks.meter import metered
-from deployments.processes import end_session
+from vlmserve.deployments.cluster.processes import end_session
 
 GPU = torch.cuda.is_available()
 

@@ -25,13 +25,14 @@ from benchmarks.load import Body, Figures, load, page, photo
 from benchmarks.meter import metered
 from benchmarks.peers import GPU
 from benchmarks.rounds import Effort, Row
-from processors import documents, images
-from processors.families.docling import CONVERT
-from processors.families.dots import LAYOUT
-from processors.messages import Chat
-from tests.support import DOCLING, data_url, family_at, florence, user
-from vlmserve import servefile
-from vlmserve.service import running
+from tests.support import DOCLING, data_url, florence, model_at, user
+from vlmserve.cli import servefile
+from vlmserve.cli.service import running
+from vlmserve.processors.families.docling.family import CONVERT
+from vlmserve.processors.families.dots.family import LAYOUT
+from vlmserve.processors.inputs import images
+from vlmserve.processors.inputs.files import only_page
+from vlmserve.processors.messages import Chat
 
 CHAT = "/v1/chat/completions"
 DUMMY = {"load_format": "dummy"} if GPU else {}
@@ -207,16 +208,16 @@ def chat_rows(effort: Effort) -> Iterator[Row]:
 def preprocessing_rows(effort: Effort) -> Iterator[Row]:
     from transformers import AutoProcessor
 
-    family = family_at(DOCLING)
-    processor = AutoProcessor.from_pretrained(family.checkpoint.folder)
+    model = model_at(DOCLING)
+    processor = AutoProcessor.from_pretrained(model.spec.checkpoint.folder)
     text = processor.apply_chat_template(
         Chat.about_image(CONVERT).messages, add_generation_prompt=True
     )
 
     def our_way(file: bytes) -> None:
-        image, _ = documents.only_page(file, 10**9)
+        image, _ = only_page(file, 10**9)
         images.is_blank(image)
-        family.build_prompt(Chat.about_image(CONVERT), [family.preprocess(image)])
+        model.prompter.build(Chat.about_image(CONVERT), [model.prompter.pixels(image)])
 
     def their_way(file: bytes) -> None:
         processor(text=text, images=[Image.open(io.BytesIO(file))], return_tensors="pt")

@@ -16,11 +16,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.load import page, photo
-from processors.messages import Answer, Frame
-from processors.results import Result, Size
 from tests.support import (
-    family_at,
     florence,
+    model_at,
     pdf_of,
     qwen,
     saved,
@@ -28,7 +26,9 @@ from tests.support import (
     serving,
     user,
 )
-from vlmserve.drawing import draw
+from vlmserve.client.drawing import draw
+from vlmserve.processors.messages import Completion, Frame
+from vlmserve.protocol.tasks import Result, Size
 
 Rows = Iterator[tuple[str, Callable[[], Any]]]
 
@@ -91,12 +91,12 @@ def commands(url: str, folder: Path) -> Rows:
 
 def many_boxes(folder: Path) -> Rows:
     """No small model writes this many, so the parsers are called directly."""
-    family, frame = family_at(folder), Frame(size := Size(width=4000, height=3000))
+    model, frame = model_at(folder), Frame(size := Size(width=4000, height=3000))
     raw = "".join(
         f"car<loc_{n % 900}><loc_{n // 2}><loc_{n % 900 + 50}><loc_600>" for n in range(1000)
     )
-    ask = family.ask("detect")
-    parse = partial(family.postprocess, ask, Answer(ask, scripted(raw, -0.1), "stop"), frame)
+    call = model.tasks.call("detect")
+    parse = partial(model.tasks.parse, call, Completion(call, scripted(raw, -0.1), "stop"), frame)
     regions = parse().regions
     assert len(regions) == 1000
     yield "Parsing 1,000 boxes", parse

@@ -2,7 +2,7 @@
 http_options: {host: 127.0.0.1, port: 8000}
 applications:
   - name: vlmserve
-    import_path: deployments.app:build
+    import_path: vlmserve.deployments.app:build
     args:
       models:
         - source: CohereLabs/aya-vision-8b

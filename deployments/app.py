@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 from ray import serve
 
-from deployments.catalog import Model
-from deployments.config import AppConfig, Replicas
-from deployments.engine import Engine
-from deployments.ingress import Ingress
-from deployments.placement import Claim, Cluster, engine_sizes, scaling
-from deployments.postprocess import Postprocess
-from deployments.preprocess import Preprocess
-from deployments.sizing import GIB, Size
-from deployments.uploads import Uploads
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import AppConfig, Replicas
+from vlmserve.deployments.placement.cluster import Claim, Cluster, engine_sizes, scaling
+from vlmserve.deployments.placement.sizing import GIB, Size
+from vlmserve.deployments.stages.engine import Engine
+from vlmserve.deployments.stages.ingress import Ingress
+from vlmserve.deployments.stages.postprocess import Postprocess
+from vlmserve.deployments.stages.preprocess import Preprocess
+from vlmserve.deployments.stages.uploads import Uploads
 
 
 class Plan(NamedTuple):
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 def build(args: dict[str, Any]) -> serve.Application:
     config = AppConfig.parse(args)
-    models = [Model.resolve(model) for model in config.models]
+    models = [ServedModel.resolve(model) for model in config.models]
     cluster = Cluster.found(config)
     names = [model.name for model in models]
     sizes = dict(zip(names, engine_sizes(config, models, cluster), strict=True))
@@ -74,9 +74,9 @@ def build(args: dict[str, Any]) -> serve.Application:
     )
 
 
-def _stage_plans(config: AppConfig, models: list[Model], cluster: Cluster) -> dict[str, Plan]:
+def _stage_plans(config: AppConfig, models: list[ServedModel], cluster: Cluster) -> dict[str, Plan]:
     limits, every = config.limits, cluster.one_for_every
-    renderers = 0.75 * any(model.family.rendered_by_vllm for model in models)
+    renderers = 0.75 * any(not model.family.prompter for model in models)
     plans = [
         Plan(
             Ingress,
@@ -93,8 +93,8 @@ def _stage_plans(config: AppConfig, models: list[Model], cluster: Cluster) -> di
     return {plan.stage.__name__: plan for plan in plans}
 
 
-def _engine_plan(model: Model, size: Size) -> Plan:
+def _engine_plan(model: ServedModel, size: Size) -> Plan:
     # On a GPU it claims only its card, so that no other stage can take the room that it needs.
-    on_cpu = Claim(1, 3.5 + 2 * model.family.footprint.weights / GIB)
+    on_cpu = Claim(1, 3.5 + 2 * model.spec.footprint.weights / GIB)
     claim = Claim(0, 0) if size.cards else on_cpu
     return Plan(Engine, size.replicas, size.held, size.target, claim, size.cards)

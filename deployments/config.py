@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
-from processors.errors import ServeError, explain
-from processors.strict import Strict
+from vlmserve.protocol.errors import ServeError, explain
+from vlmserve.protocol.strict import Strict
 
 # Engine arguments that other stages must know too, each with the key that sets it.
 SET_ELSEWHERE = {

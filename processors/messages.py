@@ -1,11 +1,12 @@
-"""What the stages send each other: Job, Prompt, Generation and Outcome, and their parts."""
+"""What the stages send each other: a Job is Prepared, then Generated, then Parsed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from processors.layout import Block
-from processors.results import Box, FinishReason, Result, Size, Usage
+from vlmserve.processors.pages.blocks import Block
+from vlmserve.protocol.tasks import Box, FinishReason, Region, Result, Size, Usage
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,7 +47,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Ask:
+class TaskCall:
     """A task with its input."""
 
     task: Task
@@ -84,9 +85,11 @@ class Job:
 
     model: str
     images: tuple[Source, ...]
-    asks: tuple[Ask, ...] = ()
+    calls: tuple[TaskCall, ...] = ()
     chat: Chat | None = None
     sampling: Sampling = field(default_factory=dict)
+    blocks: bool = False  # wants the blocks of its page
+    crops: bool = False  # and the pictures among them
     suspect: bool = False  # its file may be what killed a replica, so try it in a spare process
 
 
@@ -110,29 +113,24 @@ class Pixels:
 
 
 @dataclass(frozen=True)
-class Tokenized:
-    """A prompt that is ready for the engine."""
+class Prompt:
+    """One input of the model. A blank page's has no ids, and the model never sees it."""
 
     ids: Sequence[int]
     images: tuple[tuple[Pixels, range], ...] = ()  # each with its place in the ids
     image_id: int | None = None  # within those places, the id that takes an embedding
     decoder_ids: tuple[int, ...] | None = None  # if set, `ids` go to an encoder
     rendered: Any = None  # if set, vLLM's own renderer made this input from the images
+    call: TaskCall | None = None  # None for a conversation that is no known task
+    sampling: Sampling = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Query:
-    ask: Ask | None  # None for a conversation that is no known task
-    tokenized: Tokenized | None  # None for a blank page, which the model never sees
-    sampling: Sampling
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """All of an image's queries. They go to one replica, to share the vision pass."""
+class Prepared:
+    """All of a job's prompts. They go to one replica, to share the vision pass."""
 
     frame: Frame | None  # None unless there is exactly one image
-    queries: tuple[Query, ...]
+    prompts: tuple[Prompt, ...]
     seconds: float = 0  # spent making it
     retried: bool = False  # a replica has been lost under it before
 
@@ -144,17 +142,23 @@ class Token(NamedTuple):
     top: tuple["Token", ...] = ()  # the likeliest tokens at this place
 
 
+def text_of(tokens: Iterable[Token]) -> str:
+    return b"".join(token.data for token in tokens).decode(errors="replace")
+
+
 @dataclass(frozen=True)
 class Delta:
-    """More of an answer that is being streamed. It ends on a whole character."""
+    """More of a completion that is being streamed. It ends on a whole character."""
 
     index: int
     tokens: Sequence[Token]
 
 
 @dataclass(frozen=True)
-class Answer:
-    ask: Ask | None
+class Completion:
+    """What the model wrote for one prompt."""
+
+    call: TaskCall | None
     tokens: Sequence[Token]
     finish_reason: FinishReason
     good: int | None = None  # in a loop, how many tokens came before its first repeat
@@ -166,35 +170,44 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Generation:
+class Generated:
     frame: Frame | None
-    answers: tuple[Answer, ...]
+    completions: tuple[Completion, ...]
     usage: Usage
     seconds: dict[str, float]  # by stage
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What Postprocess should send back beside the results."""
+class Parsed:
+    """What one completion says, in pixels of the original."""
 
-    model: str
-    answers: bool = False  # the tokens themselves
-    blocks: bool = False
-    words: bool = False  # each block's words, with the model's confidence
-    crops_from: Page | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What was made of one answer."""
-
-    result: Result | None  # None for a conversation that is no known task
+    text: str | None = None
+    regions: list[Region] = field(default_factory=list)
     blocks: Sequence[Block] = ()
-    answer: Answer | None = None
+    understood: bool = True
 
 
 @dataclass(frozen=True)
-class Outcome:
-    frame: Frame | None
-    findings: tuple[Finding, ...]
-    usage: Usage
+class Finished:
+    """A job that has been through all the stages."""
+
+    generated: Generated
+    parsed: Sequence[Parsed]  # one for each completion
+
+    @cached_property
+    def results(self) -> list[Result | None]:
+        """As callers get them. A conversation that is no known task has None."""
+        frame = self.generated.frame
+        return [
+            Result(
+                task=completion.call.name,
+                text=parsed.text,
+                regions=parsed.regions,
+                finish_reason=completion.finish_reason,
+                partial=completion.cut or not parsed.understood or bool(frame.fault),
+                raw=text_of(completion.tokens),
+            )
+            if completion.call and frame
+            else None
+            for completion, parsed in zip(self.generated.completions, self.parsed, strict=True)
+        ]

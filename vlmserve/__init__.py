@@ -1,9 +1,9 @@
 """The client and the command line. Ray is needed only to start a service."""
 
-from processors.errors import ServeError
-from processors.ocr_results import OcrPage, OcrReply
-from processors.results import Region
-from vlmserve.client import AsyncClient, Client
-from vlmserve.prediction import Prediction
+from vlmserve.client.clients import AsyncClient, Client
+from vlmserve.client.prediction import Prediction
+from vlmserve.protocol.errors import ServeError
+from vlmserve.protocol.ocr import OcrPage, OcrReply
+from vlmserve.protocol.tasks import Region
 
 __all__ = ["AsyncClient", "Client", "OcrPage", "OcrReply", "Prediction", "Region", "ServeError"]

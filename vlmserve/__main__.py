@@ -1,3 +1,3 @@
-from vlmserve.cli import app
+from vlmserve.cli.main import app
 
 app(prog_name="vlmserve")

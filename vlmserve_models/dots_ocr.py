@@ -10,10 +10,10 @@ from torchvision.transforms.v2 import functional as vision
 from vllm.config import VllmConfig
 from vllm.model_executor.models.dots_ocr import DotsOCRForCausalLM
 
-from processors.families.dots import UNIT
-from vlmserve_models.files import setup_of
-from vlmserve_models.pages import takes_pages
-from vlmserve_models.pixels import Normalize
+from vlmserve.processors.families.dots.family import UNIT
+from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.inputs.pages import takes_pages
+from vlmserve_models.inputs.pixels import Normalize
 
 PATCH = UNIT // 2
 

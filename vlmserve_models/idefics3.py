@@ -10,10 +10,11 @@ from vllm.config import VllmConfig
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models import idefics3
 
-from vlmserve_models import cpu
-from vlmserve_models.files import setup_of
-from vlmserve_models.pages import takes_pages
-from vlmserve_models.pixels import Normalize, lanczos
+from vlmserve_models import cpu_kernels
+from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.inputs.pages import takes_pages
+from vlmserve_models.inputs.pixels import Normalize, lanczos
+from vlmserve_models.patches import cpu_linears
 
 
 def tiles_of(
@@ -37,7 +38,7 @@ class Attention(nn.Module):
 
     def forward(self, *qkv: Tensor) -> Tensor:
         q, k, v = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in qkv)
-        return cpu.attend(q, k, v).transpose(1, 2).flatten(2)
+        return cpu_kernels.attend(q, k, v).transpose(1, 2).flatten(2)
 
 
 @takes_pages
@@ -48,14 +49,14 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
         self.normalize = Normalize(setup_of(vllm_config.model_config).checkpoint.image_settings)
         self.plain_tiles: LRUCache[tuple[int, ...], Tensor] = LRUCache(8)
         for layer in self._tower_linears():
-            layer._cpu_skip_gemm_dispatch = True  # keeps the weight, for us to pack
+            cpu_linears.keep_weight(layer)
 
     def _tower_linears(self) -> list[Any]:
         return [
             layer
             for layer in self.model.vision_model.modules()
             if isinstance(getattr(layer, "quant_method", None), UnquantizedLinearMethod)
-            and cpu.is_tuned(layer.weight)
+            and cpu_kernels.is_tuned(layer.weight)
         ]
 
     def process_weights_after_loading(self) -> None:
@@ -64,10 +65,11 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
             block.self_attn.attn = Attention(block.self_attn.num_heads_per_partition)
             mlp = block.mlp
             if mlp.fc1 in linears and mlp.config.hidden_act == "gelu_pytorch_tanh":
-                mlp.fc1.cpu_linear, mlp.activation_fn = cpu.pack(mlp.fc1, "tanh"), nn.Identity()
+                cpu_linears.use_kernel(mlp.fc1, cpu_kernels.pack(mlp.fc1, "tanh"))
+                mlp.activation_fn = nn.Identity()
                 linears.remove(mlp.fc1)
         for layer in linears:
-            layer.cpu_linear = cpu.pack(layer)
+            cpu_linears.use_kernel(layer, cpu_kernels.pack(layer))
 
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
         """A page at a time: its tiles fill a card, and no step holds more than the profile saw."""

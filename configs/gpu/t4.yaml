@@ -3,7 +3,7 @@
 http_options: {host: 127.0.0.1, port: 8000}
 applications:
   - name: vlmserve
-    import_path: deployments.app:build
+    import_path: vlmserve.deployments.app:build
     args:
       accelerator_type: T4
       models:

@@ -1,1 +1,1 @@
-"""The HTTP routes, each a thin translation onto the pipeline."""
+"""The HTTP interface. `api` puts it together."""

@@ -5,11 +5,13 @@ from importlib import metadata
 
 from fastapi import FastAPI
 
-from deployments.http import chat, errors, files, ocr, playground, status, tasks, tokens
-from deployments.http.access import Access
-from deployments.http.admission import Admission
-from deployments.http.context import Context
-from deployments.http.observe import Observe
+from vlmserve.deployments.http import errors
+from vlmserve.deployments.http.context import Context
+from vlmserve.deployments.http.middleware.access import Access
+from vlmserve.deployments.http.middleware.admission import Admission
+from vlmserve.deployments.http.middleware.observe import Observe
+from vlmserve.deployments.http.playground import routes as playground
+from vlmserve.deployments.http.routes import chat, files, ocr, status, tasks, tokens
 
 
 def create_api(context: Context) -> FastAPI:
@@ -23,10 +25,10 @@ def create_api(context: Context) -> FastAPI:
     api.state.context = context
     errors.install(api)
     api.add_middleware(
-        Admission, limits=context.config.limits, report=context.pipeline.metrics.holding
+        Admission, limits=context.limits, report=context.pipeline.chain.metrics.holding
     )
     api.add_middleware(Access, key=os.environ.get("VLMSERVE_API_KEY"))
-    api.add_middleware(Observe, metrics=context.pipeline.metrics)
+    api.add_middleware(Observe, metrics=context.pipeline.chain.metrics)
     for routes in (tasks, ocr, files, chat, tokens, status, playground):
         api.include_router(routes.router)
     return api

@@ -10,16 +10,16 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from deployments.config import Limits
-from deployments.http.context import context_of
-from processors.errors import ServeError, explain, over_limit
+from vlmserve.deployments.config import Limits
+from vlmserve.deployments.http.context import context_of
+from vlmserve.protocol.errors import ServeError, explain, over_limit
 
 Body = TypeVar("Body", bound=BaseModel)
 JSON_FIELDS = ("tasks", "region")  # a form carries these as JSON
 
 
 async def read(request: Request, schema: type[Body]) -> Body:
-    limits = context_of(request).config.limits
+    limits = context_of(request).limits
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         fields = await _form(request, limits)
     else:

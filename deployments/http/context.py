@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from fastapi import Request
 from ray.serve.handle import DeploymentHandle
 
-from deployments.catalog import Catalog
-from deployments.config import AppConfig
-from deployments.http.admission import TICKET
-from deployments.pipeline import Pipeline, call
-from deployments.uploads import SIGNED_LINK
+from vlmserve.deployments.catalog import Catalog
+from vlmserve.deployments.config import Limits
+from vlmserve.deployments.http.middleware.admission import TICKET
+from vlmserve.deployments.pipeline.policy import Pipeline
+from vlmserve.deployments.pipeline.retries import call
+from vlmserve.deployments.stages.uploads import SIGNED_LINK
 
 
 @dataclass(frozen=True)
 class Context:
-    config: AppConfig
+    limits: Limits
     catalog: Catalog
     pipeline: Pipeline
     uploads: DeploymentHandle

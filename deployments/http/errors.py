@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from deployments.metrics import TRACE, Trace
-from processors.errors import ServeError, explain, internal_error
+from vlmserve.deployments.cluster.metrics import TRACE, Trace
+from vlmserve.protocol.errors import ServeError, explain, internal_error
 
 MISTRAL = ("/v1/ocr", "/v1/files")
 HEADERS = {

@@ -9,8 +9,8 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-from deployments.http import errors
-from processors.errors import ServeError
+from vlmserve.deployments.http import errors
+from vlmserve.protocol.errors import ServeError
 
 logger = logging.getLogger("ray.serve")
 

@@ -13,12 +13,13 @@ from vllm.config import CompilationMode, CUDAGraphMode
 from vllm.renderers import hf
 from vllm.v1.worker import gpu_worker
 
-from deployments import llm, writer
-from deployments.cards import card_here
-from deployments.renderer import Renderer
-from processors.messages import Chat
 from tests.cards import mock, watch
-from vlmserve_models.inputs import engine_input
+from vlmserve.deployments.engine.generate import sampling_params
+from vlmserve.deployments.engine.start import engine_config
+from vlmserve.deployments.placement.cards import card_here
+from vlmserve.processors.messages import Chat
+from vlmserve.processors.prepare import with_sampling
+from vlmserve_models.inputs.prompts import engine_input
 
 # Imported once here, and not in each test's process.
 for name in (
@@ -27,7 +28,7 @@ for name in (
     "vllm.model_executor.warmup.minimax_m3_msa_warmup",
     "vllm.v1.worker.gpu.model_runner",
     "vllm.v1.worker.gpu_model_runner",
-    "vlmserve_models.card_worker",
+    "vlmserve_models.patches.card_worker",
     "vlmserve_models.dots_ocr",
     "vlmserve_models.florence2.model",
     "vlmserve_models.idefics3",
@@ -94,23 +95,23 @@ def _without_communicator(init):
 
 
 def config_for(model, size):
-    return llm.engine_config(model, size, card_here())
+    return engine_config(model, size, card_here())
 
 
 class Caller:
     """Sends requests as Preprocess and the Engine do."""
 
     def __init__(self, model, engine):
-        self.family, self.engine, self.sent = model.family, engine, 0
-        self.prompter = Renderer(model) if model.family.rendered_by_vllm else model.family
+        self.model, self.engine, self.sent = model, engine, 0
+        self.prompter = model.prompter
 
     def send(self, image, text, copies=1, **sampling):
         """Each copy passes for another image. Returns the length of the prompt."""
         chat = Chat.about_image(text)
         if image is None:
             chat.messages[0]["content"].pop(0)
-        prompt = self.prompter.build_prompt(chat, [self.family.preprocess(image)] if image else [])
-        fields = self.family.sampling_for(prompt, self.prompter, sampling)
+        prompt = self.prompter.build(chat, [self.prompter.pixels(image)] if image else [])
+        prompt = with_sampling(self.model, prompt, sampling)
         for _ in range(copies):
             digest = hashlib.sha256(str(self.sent).encode()).hexdigest()
             images = tuple((replace(pixels, digest=digest), at) for pixels, at in prompt.images)
@@ -118,7 +119,7 @@ class Caller:
             copy = replace(prompt, images=images, rendered=rendered)
             inputs = engine_input(copy, self.engine.model_config.dtype) | {"cache_salt": digest}
             self.engine.add_request(
-                str(self.sent), inputs, writer.sampling_params(fields, 0, eager=True)
+                str(self.sent), inputs, sampling_params(prompt.sampling, 0, eager=True)
             )
             self.sent += 1
         return len(prompt.ids)

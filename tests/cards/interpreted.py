@@ -11,14 +11,14 @@ from tests.cards import conftest  # noqa: F401 (plugs the card in)
 # isort: split
 from vllm.v1.sample.ops import topk_topp_sampler
 
-from deployments import sizing
-from deployments.cards import card_here
-from deployments.catalog import Model
-from deployments.config import ModelConfig
-from deployments.http.chat_request import ChatRequest
-from processors import sampling
 from tests.cards import engine, mock, watch
 from tests.support import extremes, florence, user
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import ModelConfig
+from vlmserve.deployments.http.schemas.chat import ChatRequest
+from vlmserve.deployments.placement import sizing
+from vlmserve.deployments.placement.cards import card_here
+from vlmserve.processors.tokens import sampling
 
 
 def main(source):
@@ -26,7 +26,7 @@ def main(source):
     topk_topp_sampler.HAS_TRITON = False  # the interpreter cannot run that one kernel's loop
     settings = {"dtype": "float32", "max_num_seqs": 16, "max_model_len": 64}
     settings |= {"kv_cache_memory_bytes": 2**24, "kernel_config": {"enable_jit_warmup": False}}
-    model = Model.resolve(ModelConfig(source=source, engine=settings))
+    model = ServedModel.resolve(ModelConfig(source=source, engine=settings))
     config = engine.config_for(model, *sizing.on_cards([model], card_here(), 1))
     found = {}
     with engine.started(config, "cpu", watch.Meter()) as started:

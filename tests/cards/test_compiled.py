@@ -19,10 +19,10 @@ from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.utils.network_utils import get_open_port
 from vllm.utils.torch_utils import set_default_torch_dtype
 
-from deployments import sizing
-from deployments.cards import card_here
 from tests.cards import engine, mock
 from tests.support import weightless
+from vlmserve.deployments.placement import sizing
+from vlmserve.deployments.placement.cards import card_here
 
 ARCHITECTURES = {"T4": 75, "A100": 80, "A10G": 86, "L4": 89, "H100": 90}
 

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from deployments.cards import CARDS, card_here
-from processors.errors import ServeError
 from tests.cards import mock
 from tests.support import ROOT, weightless
-from vlmserve import servefile
-from vlmserve.service import local_environment
+from vlmserve.cli import servefile
+from vlmserve.cli.service import local_environment
+from vlmserve.deployments.placement.cards import CARDS, card_here
+from vlmserve.protocol.errors import ServeError
 
 
 @pytest.mark.parametrize("name", sorted(CARDS.keys() & mock.KINDS.keys()))
@@ -63,7 +63,7 @@ def test_up_prints_that_line(folder, tmp_path):
 
 BUILD = """
 import json, sys, ray
-from deployments.app import build
+from vlmserve.deployments.app import build
 hook = {"worker_process_setup_hook": "tests.cards.mock.plug_in"}
 ray.init(num_gpus=1, include_dashboard=False, runtime_env=hook, log_to_driver=False)
 sizes = build(json.loads(sys.argv[1]))._bound_deployment.init_args[-1]
@@ -84,13 +84,12 @@ def test_the_builder_asks_a_real_node_for_its_card(folder, tmp_path_factory):
 RENDER = """
 import sys
 from PIL import Image
-from deployments.catalog import Model
-from deployments.config import ModelConfig
-from deployments.preprocess import _prompter
-from processors.messages import Chat
-model = Model.resolve(ModelConfig(source=sys.argv[1]))
-pixels = model.family.preprocess(Image.new("RGB", (640, 480)))
-print(len(_prompter(model).build_prompt(Chat.about_image("Hi"), [pixels]).ids))
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import ModelConfig
+from vlmserve.processors.messages import Chat
+model = ServedModel.resolve(ModelConfig(source=sys.argv[1]))
+pixels = model.prompter.pixels(Image.new("RGB", (640, 480)))
+print(len(model.prompter.build(Chat.about_image("Hi"), [pixels]).ids))
 """
 
 

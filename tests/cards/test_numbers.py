@@ -3,9 +3,9 @@ import os
 import subprocess
 import sys
 
-from deployments.http.chat_request import SamplingFields
 from tests.cards import mock
 from tests.support import ROOT, extremes, florence
+from vlmserve.deployments.http.schemas.chat import SamplingFields
 
 SIDE = 96  # the interpreter takes milliseconds for each position
 

@@ -11,12 +11,13 @@ import pytest
 import torch
 from PIL import Image
 
-from deployments import llm, sizing
-from deployments.cards import card_here
-from processors.footprint import GRAPH_BYTES
 from tests.cards import engine, mock, watch
 from tests.support import ROOT, weightless
-from vlmserve import servefile
+from vlmserve.cli import servefile
+from vlmserve.deployments.engine.start import WITHOUT_NVCC
+from vlmserve.deployments.placement import sizing
+from vlmserve.deployments.placement.cards import card_here
+from vlmserve.processors.families.footprint import GRAPH_BYTES
 
 GIB = 2**30
 STOCK_WORKER = "vllm.v1.worker.gpu_worker.Worker"
@@ -52,9 +53,7 @@ def run(models, name, fault=None):
         found.attention = {layer.attn_backend.get_name() for layer in layers}
         weights = core.model_executor.driver_worker.get_model().parameters()
         found.weights = sum(weight.nbytes for weight in weights)
-        found.estimate = (
-            sizing.Needs(model, card_here()).split_width * model.family.footprint.weights
-        )
+        found.estimate = sizing.Needs(model, card_here()).split_width * model.spec.footprint.weights
         found.cache_tokens = config.cache_config.num_gpu_blocks * config.cache_config.block_size
         meter.waits.clear()
         caller = engine.Caller(model, started)
@@ -69,10 +68,10 @@ def run(models, name, fault=None):
 
 def fill(caller, size):
     """The largest input and then small ones, which vLLM's profile never mixes."""
-    family = caller.family
-    if family.needs_image:
+    spec = caller.model.spec
+    if spec.needs_image:
         large, small = (Image.new("RGB", (640, 480)),) * 2
-    elif family.sees:
+    elif spec.sees:
         large, small = Image.new("RGB", (3400, 3400)), Image.new("RGB", (850, 1100))
     else:
         large = small = None
@@ -105,7 +104,7 @@ def test_it_starts_and_its_fullest_step_fits(folder, config, card, name):
         assert found.dtype == (torch.float32 if name == "docling" else torch.float16)
     # The batch that Ray is told of is one that the cache holds.
     models = {model.name: model for model in weightless.shipped(config, folder)[1]}
-    usual = models[name].family.footprint.usual_tokens
+    usual = models[name].spec.footprint.usual_tokens
     assert found.cache_tokens / usual > 0.85 * found.size.batch or found.size.batch == 8
     if (config, card) == ("florence", "H100"):
         assert (found.size.batch, found.size.step_tokens, found.admitted) == (512, 20480, 34)
@@ -140,7 +139,7 @@ def stock_worker(config):
 
 def flashinfer_sampler(config):
     config.parallel_config.worker_cls = STOCK_WORKER
-    del os.environ[llm.WITHOUT_NVCC[0]]
+    del os.environ[WITHOUT_NVCC[0]]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import json
 import pytest
 from PIL import Image
 
-from processors.families.dots import LAYOUT
 from tests.support import PAGE, extremes, ok, refusal, user
 from tests.support.chat import client_of, whole_and_streamed
 from tests.support.dots import BLUE, OCR, page
 from tests.support.florence import picture
+from vlmserve.processors.families.dots.family import LAYOUT
 
 TYPED = "<|img|><|imgpad|><|endofimg|>"
 WORKAROUNDS = {

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import torch
 from huggingface_hub import snapshot_download
 
-from processors.checkpoint import Checkpoint
-from processors.errors import ServeError
 from tests.support import ROOT, serving, weightless
+from vlmserve.processors.families.checkpoint import Checkpoint
+from vlmserve.protocol.errors import ServeError
 
 CARD = torch.cuda.get_device_name() if torch.cuda.is_available() else None
 SHOWN, UNSHOWN = [], []

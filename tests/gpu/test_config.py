@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.load import page
 from tests.gpu.host import CARD, UNSHOWN, timed_service, with_weights
 from tests.support import ok, user
-from vlmserve import servefile
+from vlmserve.cli import servefile
 
 
 def test_it_starts_and_bears_a_load(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.gpu.host import timed_service, with_weights
 from tests.support import DATA, PAGE, data_url, ok
-from vlmserve import servefile
+from vlmserve.cli import servefile
 
 
 def test_a_page_is_read(tmp_path):

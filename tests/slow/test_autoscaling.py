@@ -24,10 +24,10 @@ from ray.serve._private.deployment_scheduler import (
     SpreadDeploymentSchedulingPolicy,
 )
 
-from deployments import app
 from tests.support import weightless
 from tests.support.kustomize import OVERLAYS, build
-from vlmserve import servefile
+from vlmserve.cli import servefile
+from vlmserve.deployments import app
 
 
 @pytest.fixture(scope="module")

@@ -21,8 +21,8 @@ from tests.support import ROOT, data_url, ok, serve_file
 from tests.support import florence as generated
 from tests.support.faults import CORE, mixed_request, processes, redeploy, right
 from tests.support.tools import eventually, free_port, started, tool
-from vlmserve import servefile
-from vlmserve.service import running
+from vlmserve.cli import servefile
+from vlmserve.cli.service import running
 
 HEAD = "node:__internal_head__"
 PLACES = {
@@ -62,7 +62,9 @@ def cluster(florence):
 
         def join(status):
             if status.startswith("Loading") and not found.workers:
-                found.environment = processes(os.getpid(), "deployments.local")[0].environ()
+                found.environment = processes(os.getpid(), "vlmserve.deployments.cluster.local")[
+                    0
+                ].environ()
                 command = sys.executable, "-m", "tests.support.node", ask_ray(found.environment)[0]
                 for _ in range(2):
                     node = started(

@@ -9,7 +9,7 @@ import yaml
 
 from tests.support import DOCLING, data_url, ok, serving, stock, user
 from tests.support.kustomize import build
-from vlmserve import servefile
+from vlmserve.cli import servefile
 
 PAGES = ["barchart", "doc_with_kv", "page_with_pic"]
 

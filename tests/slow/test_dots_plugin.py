@@ -1,6 +1,6 @@
-from processors.families.dots import LAYOUT
 from tests.support import dots as generated
 from tests.support import offline, qwen
+from vlmserve.processors.families.dots.family import LAYOUT
 
 
 def test_pages_of_mixed_sizes_in_one_batch_after_memory_profiling(dots, tmp_path):

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support import ROOT
 from tests.support.kustomize import OVERLAYS, build
 from tests.support.tools import eventually, free_port, started, tool
-from vlmserve import servefile
+from vlmserve.cli import servefile
 
 COLLECTIONS = {
     "RayService": "/apis/ray.io/v1/namespaces/default/rayservices",

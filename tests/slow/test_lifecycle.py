@@ -12,12 +12,12 @@ import httpx
 import pytest
 import torch
 
-from deployments.processes import end_session
-from processors.errors import ServeError
 from tests.support import ROOT, ok, serve_file
 from tests.support import florence as generated
 from tests.support.up import COMMIT, as_florence_large, detect, up
-from vlmserve.service import local_environment, running
+from vlmserve.cli.service import local_environment, running
+from vlmserve.deployments.cluster.processes import end_session
+from vlmserve.protocol.errors import ServeError
 
 BIN = Path(sys.executable).parent
 

@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from tests.support import DOCLING, PAGE, family_at, florence, offline
+from tests.support import DOCLING, PAGE, florence, model_at, offline
 from vlmserve_models.florence2.davit import Tower
 from vlmserve_models.florence2.weights import our_name
 from vlmserve_models.idefics3 import tiles_of
-from vlmserve_models.pixels import Normalize
+from vlmserve_models.inputs.pixels import Normalize
 
 
 def assert_as_close(ours, model, encode):
@@ -49,14 +49,17 @@ def embed_with_the_engine(page, plan):
 
 @torch.no_grad()
 def test_granite_docling_with_empty_tiles():
-    family, strip = family_at(DOCLING), Image.new("RGB", (2048, 512), "white")
+    model, strip = model_at(DOCLING), Image.new("RGB", (2048, 512), "white")
     strip.paste(Image.open(PAGE).crop((0, 0, 480, 512)))
     strip.paste("ivory", (1536, 0, 2048, 512))
-    pixels = family.preprocess(strip)
+    pixels = model.prompter.pixels(strip)
     page = torch.tensor(pixels.data)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         ours = torch.tensor(pool.submit(embed_with_the_engine, page, pixels.plan).result())
-    tiles, normalize = tiles_of(page, pixels.plan, 512), Normalize(family.checkpoint.image_settings)
+    tiles, normalize = (
+        tiles_of(page, pixels.plan, 512),
+        Normalize(model.spec.checkpoint.image_settings),
+    )
 
     def encode(model, dtype):
         return model.get_image_features(normalize(tiles, dtype)[None]).pooler_output.float()

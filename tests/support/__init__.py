@@ -12,13 +12,14 @@ import httpx
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
-from deployments.processes import end_session
-from processors.checkpoint import Checkpoint
-from processors.families import family_of
-from processors.families.base import Setup
-from processors.messages import Token
-from vlmserve import servefile
-from vlmserve.service import running
+from vlmserve.cli import servefile
+from vlmserve.cli.service import running
+from vlmserve.deployments.cluster.processes import end_session
+from vlmserve.processors.families.base import Model
+from vlmserve.processors.families.checkpoint import Checkpoint
+from vlmserve.processors.families.registry import family_of
+from vlmserve.processors.families.spec import Setup
+from vlmserve.processors.messages import Token
 
 ROOT = Path(__file__).parents[2]
 DATA = Path(folder) if (folder := os.environ.get("VLMSERVE_TEST_DATA")) else None
@@ -26,10 +27,10 @@ DOCLING = "ibm-granite/granite-docling-258M"
 PAGE = ROOT / "examples/page.png"
 
 
-def family_at(source):
+def model_at(source):
     checkpoint = Checkpoint(str(source))
     setup = Setup(checkpoint, checkpoint)
-    return family_of(setup)(setup)
+    return Model(family_of(setup), setup)
 
 
 def scripted(raw, logprob=None):

@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn import functional as F
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2VLImageProcessor
 
-from processors.families.dots import LAYOUT, LAYOUT_ONLY
 from tests.support import qwen
+from vlmserve.processors.families.dots.family import LAYOUT, LAYOUT_ONLY
 
 SPECIAL = {
     151665: "<|imgpad|>",

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import CLIPImageProcessorPil, Florence2Config, Florence2ForConditionalGeneration
 
-from processors.florence_tasks import TASKS
-from processors.locations import ADDED_TOKENS
+from vlmserve.processors.families.florence.locations import ADDED_TOKENS
+from vlmserve.processors.families.florence.tasks import TASKS
 
 PROMPTS = {task.token: task.prompt for task in TASKS} | {"<TAGS>": "<TAGS>"}
 QUAD = "<loc_10><loc_20><loc_30><loc_21><loc_31><loc_40><loc_11><loc_41>"

@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import torch
 from PIL import Image
 
-from deployments import sizing
-from deployments.catalog import Model
-from deployments.config import ModelConfig
-from processors.messages import Chat
 from tests.support import ROOT
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import ModelConfig
+from vlmserve.deployments.placement import sizing
+from vlmserve.processors.messages import Chat
+from vlmserve.processors.prepare import with_sampling
 
 
 def generate(tmp_path, source, prompts, max_tokens, every=0, **engine):
@@ -33,10 +34,10 @@ def start(source, **options):
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1")
     from vllm import LLMEngine
 
-    from deployments.llm import engine_config
+    from vlmserve.deployments.engine.start import engine_config
 
     options = {"dtype": "float32", "kv_cache_memory_bytes": 2**28, **options}
-    model = Model.resolve(ModelConfig(source=str(source), engine=options))
+    model = ServedModel.resolve(ModelConfig(source=str(source), engine=options))
     config = engine_config(model, sizing.on_cpu(model), None)
     return model, LLMEngine.from_vllm_config(config, disable_log_stats=True)
 
@@ -44,19 +45,19 @@ def start(source, **options):
 def main(job):
     source, texts, max_tokens, every, options = json.loads(job.read_text())
     model, engine = start(source, skip_mm_profiling=False, **options)
-    from deployments.writer import sampling_params
-    from vlmserve_models.inputs import engine_input
+    from vlmserve.deployments.engine.generate import sampling_params
+    from vlmserve_models.inputs.prompts import engine_input
 
     if engine.model_config.enforce_eager:  # a GPU does this as it starts, and a CPU would not
         engine.collective_rpc(lambda worker: worker.model_runner.profile_run())
     compiled = dict(torch._dynamo.utils.counters["inductor"])
-    family, requests = model.family, engine.engine_core.engine_core.scheduler.requests
+    requests = engine.engine_core.engine_core.scheduler.requests
     ids, preempted, first_steps, step = [], set(), {}, 0
     while len(ids) < len(texts) or engine.has_unfinished_requests():
         while (number := len(ids)) < len(texts) and number * every <= step:
-            pixels = family.preprocess(Image.open(job.with_name(f"{number}.png")))
-            prompt = family.build_prompt(Chat.about_image(texts[number]), [pixels])
-            fields = family.sampling_for(prompt, family, {"max_tokens": max_tokens})
+            pixels = model.prompter.pixels(Image.open(job.with_name(f"{number}.png")))
+            prompt = model.prompter.build(Chat.about_image(texts[number]), [pixels])
+            fields = with_sampling(model, prompt, {"max_tokens": max_tokens}).sampling
             params = sampling_params(fields, 0, eager=True)
             engine.add_request(str(number), engine_input(prompt, None), params)
             ids.append([])

@@ -1,6 +1,6 @@
 """The real CPU worker, with a fault such as vLLM's own have had: one request crashes it."""
 
-from vlmserve_models.cpu_worker import EagerCPUWorker
+from vlmserve_models.patches.cpu_worker import EagerCPUWorker
 
 
 class Worker(EagerCPUWorker):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from deployments.processes import end_session
+from vlmserve.deployments.cluster.processes import end_session
 
 
 def tool(name):

@@ -3,10 +3,10 @@
 import shutil
 from functools import cache
 
-from deployments.catalog import Model
-from deployments.config import AppConfig
 from tests.support import qwen
-from vlmserve import servefile
+from vlmserve.cli import servefile
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import AppConfig
 
 QWEN = {"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 28}
 QWEN |= {"num_attention_heads": 12, "num_key_value_heads": 2}
@@ -96,4 +96,4 @@ def with_stand_ins(args, root):
 def shipped(name, root):
     """A bundled config, and its models."""
     config = AppConfig.parse(with_stand_ins(servefile.args_of(servefile.load(name)), root))
-    return config, [Model.resolve(model) for model in config.models]
+    return config, [ServedModel.resolve(model) for model in config.models]

@@ -1,14 +1,17 @@
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
 
-from vlmserve import Client, ServeError, client
+from vlmserve import Client, ServeError
 
 
 def test_importing_the_client_brings_nothing_heavy():
-    code = "import sys, vlmserve.cli; print({'ray', 'torch', 'vllm', 'numpy'} & set(sys.modules))"
+    code = (
+        "import sys, vlmserve.cli.main; print({'ray', 'torch', 'vllm', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -20,7 +23,7 @@ def scripted_client(monkeypatch, *outcomes):
             raise outcome
         return httpx.Response(outcome, json={"data": [], "error": {"message": "why", "code": "a"}})
 
-    monkeypatch.setattr(client.time, "sleep", waits.append)
+    monkeypatch.setattr(time, "sleep", waits.append)
     scripted = Client(retries=3)
     scripted._http = httpx.Client(
         transport=httpx.MockTransport(answer), base_url="http://localhost"

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from deployments.config import AppConfig
-from deployments.local import check_serve_file
-from processors.errors import ServeError
-from vlmserve import servefile
+from vlmserve.cli import servefile
+from vlmserve.deployments.cluster.local import check_serve_file
+from vlmserve.deployments.config import AppConfig
+from vlmserve.protocol.errors import ServeError
 
 
 @pytest.mark.parametrize("name", servefile.bundled())

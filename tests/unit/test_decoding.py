@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-from processors.decoding import Transcript, readable, text_of
-from processors.messages import Token
-from tests.support import family_at, mistral, qwen
+from tests.support import mistral, model_at, qwen
+from vlmserve.processors.messages import Token, text_of
+from vlmserve.processors.tokens.decoding import Transcript, readable
 
 SENTENCEPIECE = resources.files("mistral_common") / "data/tokenizer.model.v1"
 TEXT = st.text("ab \n。，猫访蜿蜒한국어똠😊🦩👩‍🔬é", max_size=30)
@@ -37,17 +37,19 @@ def kinds(tmp_path_factory):
     shutil.copy(SENTENCEPIECE, folders["pieces"] / "tokenizer.model")
     found = Kinds()
     for name in ("bpe", "pieces"):
-        family = family_at(folders[name])
+        model = model_at(folders[name])
         found[name] = (
-            family.vocabulary,
-            lambda text, family=family: family.encode(text, False),
-            lambda ids, family=family: family.tokenizer.decode(ids, skip_special_tokens=False),
+            model.spec.vocabulary,
+            lambda text, model=model: (
+                model.spec.tokenizer.encode(text, add_special_tokens=False).ids
+            ),
+            lambda ids, model=model: model.spec.tokenizer.decode(ids, skip_special_tokens=False),
         )
     for file in (mistral.PIXTRAL_TEKKEN, mistral.NEMO_TEKKEN):
         qwen.write_json(folders[file.stem], params={})
         tekken = Tekkenizer.from_file(shutil.copy(file, folders[file.stem] / "tekken.json"))
         found[file.stem] = (
-            family_at(folders[file.stem]).vocabulary,
+            model_at(folders[file.stem]).spec.vocabulary,
             lambda text, tekken=tekken: tekken.encode(text, False, False),
             lambda ids, tekken=tekken: tekken.decode(ids, SpecialTokenPolicy.KEEP),
         )

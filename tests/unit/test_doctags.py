@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processors import doctags
-from processors.layout import markdown_of
-from processors.results import Size
+from vlmserve.processors.families.docling import doctags
+from vlmserve.processors.pages.blocks import markdown_of
+from vlmserve.protocol.tasks import Size
 
 SIZE = Size(width=1000, height=2000)
 AT = "<loc_10><loc_20><loc_250><loc_500>"

@@ -8,10 +8,10 @@ from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfgen.canvas import Canvas
 
-from deployments.http.ocr import select
-from processors import documents, images
-from processors.errors import ServeError
 from tests.support import saved
+from vlmserve.deployments.pipeline.documents import select
+from vlmserve.processors.inputs import files, images
+from vlmserve.protocol.errors import ServeError
 
 
 def pdf(draw, size=(612, 792), **options):
@@ -24,7 +24,7 @@ def pdf(draw, size=(612, 792), **options):
 
 
 def first(data):
-    return documents.page(data, 0, 210_000_000)
+    return files.page(data, 0, 210_000_000)
 
 
 def ink(image):
@@ -60,7 +60,7 @@ def test_a_rotated_page_is_in_the_displayed_frame(turn, box):
 
 def test_an_encrypted_pdf_says_so():
     with pytest.raises(ServeError, match="encrypted") as refused:
-        documents.page_count(pdf(lambda canvas: None, encrypt="secret"), 9)
+        files.page_count(pdf(lambda canvas: None, encrypt="secret"), 9)
     assert refused.value.status == 400
 
 
@@ -86,8 +86,8 @@ def test_text_without_an_embedded_font_is_drawn_or_owned_up_to():
 
 def test_a_real_chinese_pdf(data):
     file = (data / "dots-ocr/calendar.pdf").read_bytes()
-    image, frame = documents.page(file, 1, 210_000_000)
-    assert (documents.page_count(file, 9), images.is_blank(image), frame.fault) == (2, False, None)
+    image, frame = files.page(file, 1, 210_000_000)
+    assert (files.page_count(file, 9), images.is_blank(image), frame.fault) == (2, False, None)
 
 
 @pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
@@ -97,8 +97,8 @@ def test_every_page_of_a_tiff(compression):
         frames[0], "TIFF", save_all=True, append_images=frames[1:], compression=compression
     )
     shared = np.frombuffer(tiff, np.uint8)  # as it comes from the object store
-    assert documents.page_count(shared, 9) == 3
-    pages = [documents.page(shared, n, 999)[0] for n in range(3)]
+    assert files.page_count(shared, 9) == 3
+    pages = [files.page(shared, n, 999)[0] for n in range(3)]
     assert [(p.width, p.getpixel((0, 0))[0]) for p in pages] == [(8, 0), (9, 50), (10, 100)]
 
 

@@ -9,15 +9,16 @@ from PIL import Image
 from transformers import Qwen2VLImageProcessor
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
-from processors import layout_json, tables
-from processors.families.dots import LAYOUT, MAX_PIXELS, MIN_PIXELS, resized
-from processors.layout import markdown_of
-from processors.messages import Chat
-from processors.results import Size
-from tests.support import PAGE, family_at
+from tests.support import PAGE, model_at
 from tests.support.dots import IMAGE_SETTINGS
+from vlmserve.processors.families.dots import layout_json
+from vlmserve.processors.families.dots.family import LAYOUT, MAX_PIXELS, MIN_PIXELS, resized
+from vlmserve.processors.messages import Chat
+from vlmserve.processors.pages import tables
+from vlmserve.processors.pages.blocks import markdown_of
+from vlmserve.protocol.tasks import Size
 from vlmserve_models.dots_ocr import patches_of
-from vlmserve_models.pixels import Normalize
+from vlmserve_models.inputs.pixels import Normalize
 
 SIZE = Size(width=500, height=238)
 CELLS = [
@@ -30,16 +31,16 @@ ANSWER = json.dumps(CELLS, ensure_ascii=False)
 
 
 @pytest.fixture(scope="module")
-def family(dots):
-    return family_at(dots)
+def model(dots):
+    return model_at(dots)
 
 
 def read(answer, cut=False):
     return layout_json.read(answer, (504, 224), SIZE, cut)
 
 
-def test_markdown_and_boxes_in_original_pixels(family):
-    assert family.preprocess(Image.new("RGB", (500, 238))).plan == (504, 224)
+def test_markdown_and_boxes_in_original_pixels(model):
+    assert model.prompter.pixels(Image.new("RGB", (500, 238))).plan == (504, 224)
     blocks, understood = read(ANSWER)
     assert understood
     assert (
@@ -47,7 +48,7 @@ def test_markdown_and_boxes_in_original_pixels(family):
         == '## Q&A {1}\n\n<!-- picture -->\n\n$$\n\\frac{a}{b}\n$$\n\nShe said "}]", 猫.'
     )
     assert blocks[-1].box == (250, 208.25, 500, 238)
-    assert family.write_region(blocks[-1].box, SIZE) == "[252, 196, 504, 224]"
+    assert model.tasks.write_region(blocks[-1].box, SIZE) == "[252, 196, 504, 224]"
 
 
 @pytest.mark.parametrize(
@@ -140,15 +141,15 @@ def test_sizes_are_those_that_clients_assume(width, height):
         ((1, 900_000), (28, 178_556)),
     ],
 )
-def test_the_budget_admits_pages_unshrunk_and_bounds_the_rest(family, size, plan):
-    assert resized(size, MIN_PIXELS, family.budget) == plan
+def test_the_budget_admits_pages_unshrunk_and_bounds_the_rest(model, size, plan):
+    assert resized(size, MIN_PIXELS, model.spec.budget) == plan
 
 
 @pytest.mark.parametrize("size", [(500, 238), (1240, 900), (26, 28), (690, 695)], ids=str)
-def test_patches_agree_with_transformers(family, size):
+def test_patches_agree_with_transformers(model, size):
     grey = Image.open(PAGE).resize(size)
     image = Image.merge("RGB", [grey, grey.rotate(180), Image.linear_gradient("L").resize(size)])
-    pixels = family.preprocess(image)
+    pixels = model.prompter.pixels(image)
     ours = Normalize(IMAGE_SETTINGS)(
         patches_of(torch.tensor(pixels.data), pixels.plan), torch.float32
     )
@@ -156,12 +157,12 @@ def test_patches_agree_with_transformers(family, size):
     assert np.abs(ours.flatten(1).numpy() - np.asarray(theirs)).max() < 2.1 / 255 / 0.26
 
 
-def test_turns_are_framed_as_the_model_was_trained(family):
+def test_turns_are_framed_as_the_model_was_trained(model):
     def framed(*turns):
         messages = [
             {"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns
         ]
-        return family.vocabulary.decode(family.build_prompt(Chat(messages), []).ids)
+        return model.spec.vocabulary.decode(model.prompter.build(Chat(messages), []).ids)
 
     assert framed(("system", "s"), ("user", "a"), ("assistant", "b"), ("user", "c")) == (
         "<|system|>s<|endofsystem|>\n<|user|>a<|endofuser|><|assistant|>b<|endofassistant|>"
@@ -170,10 +171,10 @@ def test_turns_are_framed_as_the_model_was_trained(family):
     assert framed(("user", "a"), ("assistant", "[")) == "<|user|>a<|endofuser|><|assistant|>["
 
 
-def test_the_real_page_has_the_size_and_prompt_that_vllm_reported(family, data):
+def test_the_real_page_has_the_size_and_prompt_that_vllm_reported(model, data):
     real = json.loads((data / "vectors.json").read_text())["dots_ocr"]
-    pixels = family.preprocess(Image.open(data / real["image"]))
+    pixels = model.prompter.pixels(Image.open(data / real["image"]))
     assert list(pixels.plan) == real["resized"]
-    ids = family.build_prompt(Chat.about_image(LAYOUT), [pixels]).ids
+    ids = model.prompter.build(Chat.about_image(LAYOUT), [pixels]).ids
     # Stock vLLM adds a line break after the image, which the makers' own client avoids.
     assert len(ids) + 1 == real["prompt_tokens_reported_by_vllm"]

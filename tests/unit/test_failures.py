@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from vlmserve_models.failures import FailureRecord
+from vlmserve_models.patches.failures import FailureRecord
 
 CORE = """
 import logging, os, signal, threading
-from vlmserve_models.failures import note_starting, record_failures
+from vlmserve_models.patches.failures import note_starting
+from vlmserve_models.patches.failures import record_failures
 record_failures()
 note_starting(["an-earlier-one"])
 note_starting(["new-0-1f"])

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from deployments.config import FetchConfig
-from deployments.fetch import Fetcher, may_connect
-from processors.errors import ServeError
+from vlmserve.deployments.config import FetchConfig
+from vlmserve.deployments.stages.fetch import Fetcher, may_connect
+from vlmserve.protocol.errors import ServeError
 
 NOT_PUBLIC = """127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1
     :: ::1 fe80::1 fd00::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1::"""

@@ -4,19 +4,19 @@ import shutil
 import pytest
 from PIL import Image
 
-from processors.errors import ServeError
-from processors.messages import Chat
-from processors.results import Size
-from tests.support import family_at
+from tests.support import model_at
 from tests.support.cases import load_cases
+from vlmserve.processors.messages import Chat
+from vlmserve.protocol.errors import ServeError
+from vlmserve.protocol.tasks import Size
 
 SIZE = Size(width=640, height=480)
 REGION = "What is the region <loc_53><loc_333><loc_933><loc_774>?"
 
 
 @pytest.fixture(scope="module")
-def family(florence):
-    return family_at(florence)
+def model(florence):
+    return model_at(florence)
 
 
 @pytest.mark.parametrize(
@@ -39,8 +39,8 @@ def family(florence):
         ("prompt", "<CAPTOIN>", None, "<CAPTOIN>"),
     ],
 )
-def test_instructions(family, task, text, region, instruction):
-    assert family.instruction(family.ask(task, text, region), SIZE) == instruction
+def test_instructions(model, task, text, region, instruction):
+    assert model.tasks.instruction(model.tasks.call(task, text, region), SIZE) == instruction
 
 
 @pytest.mark.parametrize(
@@ -57,23 +57,23 @@ def test_instructions(family, task, text, region, instruction):
         ("<DocVQA>", "", (1, 2, 3, 4), "into `text`"),
     ],
 )
-def test_wrong_input_names_the_fix(family, task, text, region, words):
+def test_wrong_input_names_the_fix(model, task, text, region, words):
     with pytest.raises(ServeError, match=words):
-        family.instruction(family.ask(task, text, region), SIZE)
+        model.tasks.instruction(model.tasks.call(task, text, region), SIZE)
 
 
 def test_real_prompt_ids(data):
-    family = family_at(data / "florence-2-large")
-    pixels = family.preprocess(Image.new("RGB", (9, 9)))
+    model = model_at(data / "florence-2-large")
+    pixels = model.prompter.pixels(Image.new("RGB", (9, 9)))
 
     def ids(task, text=""):
-        chat = Chat.about_image(family.instruction(family.ask(task, text), SIZE))
-        return family.build_prompt(chat, [pixels]).ids
+        chat = Chat.about_image(model.tasks.instruction(model.tasks.call(task, text), SIZE))
+        return model.prompter.build(chat, [pixels]).ids
 
     for case in load_cases(data):
         assert ids(case["task"], case["input"])[577:] == case["prompt_ids"]
     assert (len(ids("<OD>")), len(ids("<REGION_PROPOSAL>"))) == (590, 588)
-    assert family.tokenizer.token_to_id("<and>") == 51288
+    assert model.spec.tokenizer.token_to_id("<and>") == 51288
 
 
 def test_microsofts_config_keeps_its_own_widths(data):
@@ -83,19 +83,19 @@ def test_microsofts_config_keeps_its_own_widths(data):
     assert list(config.vision_config.embed_dim) == [256, 512, 1024, 2048]
 
 
-def test_a_tokenizer_saved_in_training_does_not_cut_prompts(florence, family, tmp_path):
+def test_a_tokenizer_saved_in_training_does_not_cut_prompts(florence, model, tmp_path):
     folder = shutil.copytree(florence, tmp_path / "tuned")
-    tokenizer = family_at(florence).tokenizer
+    tokenizer = model_at(florence).spec.tokenizer
     tokenizer.enable_truncation(3)
     tokenizer.save(str(folder / "tokenizer.json"))
-    pixels = family.preprocess(Image.new("RGB", (9, 9)))
+    pixels = model.prompter.pixels(Image.new("RGB", (9, 9)))
     assert (
-        family_at(folder).build_prompt(Chat.about_image(REGION), [pixels]).ids
-        == family.build_prompt(Chat.about_image(REGION), [pixels]).ids
+        model_at(folder).prompter.build(Chat.about_image(REGION), [pixels]).ids
+        == model.prompter.build(Chat.about_image(REGION), [pixels]).ids
     )
 
 
 def test_an_adapter_is_refused_with_the_command_that_merges_it(tmp_path):
     (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
     with pytest.raises(ServeError, match=rf"(?s)PEFT adapter.*merge_and_unload.* {tmp_path}$"):
-        family_at(tmp_path)
+        model_at(tmp_path)

@@ -8,13 +8,13 @@ import httpx
 import pytest
 from starlette.responses import Response
 
-from deployments import pipeline
-from deployments.config import Limits
-from deployments.decoders import Decoders
-from deployments.http.access import refuse
-from deployments.http.admission import Admission
-from deployments.uploads import SIGNED_LINK, Store
-from processors.errors import ServeError
+from vlmserve.deployments.config import Limits
+from vlmserve.deployments.http.middleware.access import refuse
+from vlmserve.deployments.http.middleware.admission import Admission
+from vlmserve.deployments.pipeline.retries import patiently
+from vlmserve.deployments.stages.decoders import Decoders
+from vlmserve.deployments.stages.uploads import SIGNED_LINK, Store
+from vlmserve.protocol.errors import ServeError
 
 
 def scope(client="127.0.0.1", path="/v1/models", **headers):
@@ -96,7 +96,7 @@ def test_the_deadline_cancels_the_work():
     async def scenario():
         work = asyncio.create_task(asyncio.sleep(60))
         with pytest.raises(ServeError, match=r"limits\.seconds"):
-            await pipeline._patiently(lambda _: work, asyncio.get_running_loop().time() + 0.01)
+            await patiently(lambda _: work, asyncio.get_running_loop().time() + 0.01)
         return work.cancelled()
 
     assert asyncio.run(scenario())

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from processors import documents, images
-from processors.errors import ServeError
 from tests.support import saved, variants
+from vlmserve.processors.inputs import files, images
+from vlmserve.protocol.errors import ServeError
 
 CLEAN = Image.new("RGB", (96, 64), "white")
 CLEAN.paste((200, 40, 40), (0, 0, 48, 16))
@@ -15,7 +15,7 @@ COLOUR, GREY = variants.in_colour(CLEAN), variants.in_grey(CLEAN)
 
 
 def decode(data):
-    return documents.only_page(data, 1_000_000)[0]
+    return files.only_page(data, 1_000_000)[0]
 
 
 def distance(a, b):

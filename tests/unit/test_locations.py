@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processors.families.florence import Florence
-from processors.florence_tasks import TASKS
-from processors.messages import Answer, Ask, Frame, Token
-from processors.results import Size
-from tests.support import family_at, scripted
+from tests.support import model_at, scripted
+from vlmserve.processors.families.florence.family import FLORENCE
+from vlmserve.processors.families.florence.tasks import TASKS
+from vlmserve.processors.messages import Completion, Frame, TaskCall, Token
+from vlmserve.protocol.tasks import Size
 
 SIZE = Size(width=200, height=100)
 BY_TOKEN = {task.token: task for task in TASKS}
@@ -23,13 +23,13 @@ def locs(raw):
 
 @pytest.fixture(scope="module")
 def read(florence):
-    family = family_at(florence)
-    assert isinstance(family, Florence)
+    model = model_at(florence)
+    assert model.family is FLORENCE
 
     def read(task, raw, size=SIZE, finish="stop"):
         tokens = scripted(locs(raw)) if isinstance(raw, str) else raw
-        return family.postprocess(
-            Ask(BY_TOKEN[task], task), Answer(None, tokens, finish), Frame(size)
+        return model.tasks.parse(
+            TaskCall(BY_TOKEN[task], task), Completion(None, tokens, finish), Frame(size)
         )
 
     return read

@@ -2,27 +2,26 @@ import json
 
 import pytest
 
-from processors.decoding import text_of
-from processors.messages import Answer, Frame
-from processors.results import Size
-from tests.support import DOCLING, family_at, scripted
+from tests.support import DOCLING, model_at, scripted
+from vlmserve.processors.messages import Completion, Frame, text_of
+from vlmserve.protocol.tasks import Size
 
 FRAME = Frame(Size(width=500, height=500), plan=(500, 500))
 
 
 @pytest.fixture(scope="module")
-def families(dots, florence):
-    return {"docling": family_at(DOCLING), "dots": family_at(dots), "florence": family_at(florence)}
+def models(dots, florence):
+    return {"docling": model_at(DOCLING), "dots": model_at(dots), "florence": model_at(florence)}
 
 
-def watch(family, task, raw):
+def watch(model, task, raw):
     """As the engine does: how many bytes were written before a stop, and what is kept."""
-    ask, data = family.ask(task), raw.encode()
+    call, data = model.tasks.call(task), raw.encode()
     for end in range(200, len(data), 200):
-        if (start := family.loop_start(ask, data[:end], ended=False)) is not None:
-            answer = Answer(ask, scripted(data[:start].decode()), "repetition")
-            return end, family.postprocess(ask, answer, FRAME)
-    return None, family.postprocess(ask, Answer(ask, scripted(raw), "stop"), FRAME)
+        if (start := model.tasks.loop_start(call, data[:end], ended=False)) is not None:
+            answer = Completion(call, scripted(data[:start].decode()), "repetition")
+            return end, model.tasks.parse(call, answer, FRAME)
+    return None, model.tasks.parse(call, Completion(call, scripted(raw), "stop"), FRAME)
 
 
 def at(n):
@@ -55,38 +54,40 @@ ROW = "<tr><td>1</td><td></td></tr>"
     ],
     ids=["exact", "drifting", "counting", "words", "rows", "json drifting", "json rows"],
 )
-def test_a_loop_is_stopped_early_and_its_good_part_kept(families, name, raw, third):
-    stopped_at, reading = watch(families[name], "layout", raw)
+def test_a_loop_is_stopped_early_and_its_good_part_kept(models, name, raw, third):
+    stopped_at, reading = watch(models[name], "layout", raw)
     assert stopped_at < 3500
     texts = [region.text for region in reading.regions]
     assert [*texts[:2], *(text[:7] for text in texts[2:])] == ["one", "two", *filter(None, [third])]
 
 
 @pytest.mark.parametrize("columns", [1, 3, 24])
-def test_thirty_equal_rows_come_through_whole(families, columns):
+def test_thirty_equal_rows_come_through_whole(models, columns):
     otsl = f"<otsl>{at(1)}" + ("<fcel>n/a" * columns + "<nl>") * 30 + "</otsl>"
     rows = ("<tr>" + "<td>n/a</td>" * columns + "</tr>") * 30
     html = f"[{cell(1, f'<table>{rows}</table>', 'Table')}]"
     for name, raw in (("docling", otsl), ("dots", html)):
-        stopped_at, reading = watch(families[name], "layout", raw)
+        stopped_at, reading = watch(models[name], "layout", raw)
         assert (stopped_at, reading.text.count("<tr>")) == (None, 30)
 
 
-def test_many_like_things_in_different_places_are_no_loop(families):
+def test_many_like_things_in_different_places_are_no_loop(models):
     crowd = "".join(f"person{at(n)}" for n in range(200))
-    assert watch(families["florence"], "detect", crowd)[0] is None
+    assert watch(models["florence"], "detect", crowd)[0] is None
     boxes = json.dumps([{"bbox": [1, n, 9, n + 1], "category": "Text"} for n in range(200)])
-    assert watch(families["dots"], "layout_only", boxes)[0] is None
+    assert watch(models["dots"], "layout_only", boxes)[0] is None
 
 
-def test_the_same_box_without_end_is_one_box(families):
-    stopped_at, reading = watch(families["florence"], "detect", f"car{at(1)}" * 200)
+def test_the_same_box_without_end_is_one_box(models):
+    stopped_at, reading = watch(models["florence"], "detect", f"car{at(1)}" * 200)
     assert (bool(stopped_at), len(reading.regions)) == (True, 1)
 
 
-def test_a_long_loop_is_found_when_the_context_is_full(families):
-    family = families["dots"]
+def test_a_long_loop_is_found_when_the_context_is_full(models):
+    model = models["dots"]
     paragraph = " ".join(f"word{n}" for n in range(200)) + "\n"
     text = text_of(scripted("Start. " + paragraph * 6)).encode()
-    assert family.loop_start(family.ask("ocr"), text, ended=False) is None
-    assert family.loop_start(family.ask("ocr"), text, ended=True) == len("Start. " + paragraph)
+    assert model.tasks.loop_start(model.tasks.call("ocr"), text, ended=False) is None
+    assert model.tasks.loop_start(model.tasks.call("ocr"), text, ended=True) == len(
+        "Start. " + paragraph
+    )

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from processors import markdown, tables
+from vlmserve.processors.pages import markdown, tables
 
 
 @pytest.mark.parametrize(

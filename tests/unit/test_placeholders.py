@@ -1,8 +1,8 @@
 import pytest
 
-from processors.errors import ServeError
-from processors.messages import IMAGE_PART, Chat
-from processors.placeholders import settle
+from vlmserve.processors.messages import IMAGE_PART, Chat
+from vlmserve.processors.tokens.placeholders import settle
+from vlmserve.protocol.errors import ServeError
 
 
 def chat(*turns):

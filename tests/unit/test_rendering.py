@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processors.rendering import to_html
+from vlmserve.processors.pages.rendering import to_html
 
 
 @pytest.mark.parametrize(

@@ -4,21 +4,22 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
+import ray
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deployments import placement, sizing
-from deployments.cards import CARDS
-from deployments.catalog import Model
-from deployments.config import AppConfig, ModelConfig, Replicas
-from deployments.placement import Claim, Cluster, shortfall
-from deployments.room import Room
-from deployments.shares import fewest_cards, gpu_shares
-from deployments.sizing import Size
-from processors.errors import ServeError
-from processors.families.dots import BUDGET, MIN_PIXELS, resized
 from tests.support import qwen, weightless
-from vlmserve import servefile
+from vlmserve.cli import servefile
+from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.config import AppConfig, ModelConfig, Replicas
+from vlmserve.deployments.pipeline.room import Room
+from vlmserve.deployments.placement import sizing
+from vlmserve.deployments.placement.cards import CARDS
+from vlmserve.deployments.placement.cluster import Claim, Cluster, shortfall
+from vlmserve.deployments.placement.shares import fewest_cards, gpu_shares
+from vlmserve.deployments.placement.sizing import Size
+from vlmserve.processors.families.dots.family import BUDGET, MIN_PIXELS, resized
+from vlmserve.protocol.errors import ServeError
 
 FLORENCE = "microsoft/Florence-2-large"
 
@@ -28,7 +29,7 @@ def sized(tmp_path_factory):
     folder = tmp_path_factory.mktemp("weightless")
 
     def sized(card, source=FLORENCE, **keys):
-        model = Model.resolve(ModelConfig(source=weightless.stand_in(source, folder), **keys))
+        model = ServedModel.resolve(ModelConfig(source=weightless.stand_in(source, folder), **keys))
         return sizing.on_cards([model], CARDS[card], 1)[0] if card else sizing.on_cpu(model)
 
     return sized
@@ -69,7 +70,7 @@ def test_a_batch_of_large_pages_fits_the_hosts_memory(sized):
 def test_a_model_of_an_unknown_build_still_gets_a_batch(tmp_path):
     qwen.write_json(tmp_path, config={"model_type": "gpt2", "n_embd": 768, "n_layer": 12})
     qwen.save_tokenizer(tmp_path)
-    models = [Model.resolve(ModelConfig(source=str(tmp_path)))] * 2
+    models = [ServedModel.resolve(ModelConfig(source=str(tmp_path)))] * 2
     assert {(s.cards, s.batch) for s in sizing.on_cards(models, CARDS["L4"], 1)} == {(0.5, 512)}
 
 
@@ -132,7 +133,7 @@ def test_claims_shrink_only_where_no_node_can_be_added():
 
 
 def test_a_pod_that_is_not_kuberays_is_not_expected_to_grow(monkeypatch):
-    monkeypatch.setattr(placement.ray, "nodes", list)
+    monkeypatch.setattr(ray, "nodes", list)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     config = AppConfig.parse({"models": [{"source": "a"}]})
     assert not Cluster.found(config).grows

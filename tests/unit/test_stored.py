@@ -3,10 +3,10 @@
 import hashlib
 import json
 
-from vlmserve import coco
-from vlmserve.files import find
-from vlmserve.ocr_folder import DocumentFolder
-from vlmserve.records import Records
+from vlmserve.cli.files import find
+from vlmserve.cli.outputs import coco
+from vlmserve.cli.outputs.document_folder import DocumentFolder
+from vlmserve.cli.outputs.records import Records
 
 RUN_1 = """{"format": 1, "model": "m", "revision": null, "settings": "s", "input": "/a.jpg", \
 "version": "9-9", "tasks": ["detect"], "image": {"width": 8, "height": 6, "exif_orientation": 6}, \

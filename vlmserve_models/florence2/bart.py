@@ -14,7 +14,7 @@ from vllm.model_executor.layers.linear import (
 from vllm.model_executor.models.whisper import WhisperAttention, WhisperCrossAttention
 from vllm.utils.torch_utils import async_tensor_h2d
 
-from vlmserve_models import cpu
+from vlmserve_models import cpu_kernels
 
 POSITION_OFFSET = 2  # BART's position table starts with two unused rows
 
@@ -34,7 +34,7 @@ class EncoderAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         q, k, v = self.qkv_proj(x).unflatten(2, (3, -1, self.head_size)).permute(2, 0, 3, 1, 4)
-        mixed = cpu.attend(q, k, v, mask)
+        mixed = cpu_kernels.attend(q, k, v, mask)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import Florence2Config
 
-from processors.families.florence import ENCODER_POSITIONS
+from vlmserve.processors.families.florence.family import ENCODER_POSITIONS
 
 
 class AnyFlorence2Config(Florence2Config):

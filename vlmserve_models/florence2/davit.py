@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Florence2VisionConfig
 
-from vlmserve_models import cpu
+from vlmserve_models import cpu_kernels
 
 
 def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class WindowAttention(nn.Module):
         windows = x.view(batch, rows, side, columns, side, channels).transpose(2, 3)
         qkv = self.qkv(windows.reshape(-1, side * side, channels))
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = cpu.attend(q, k, v).transpose(1, 2)
+        mixed = cpu_kernels.attend(q, k, v).transpose(1, 2)
         mixed = mixed.reshape(batch, rows, columns, side, side, channels).transpose(2, 3)
         out = self.proj(mixed.reshape(x.shape))
         return out[:, :height, :width]
@@ -102,11 +102,11 @@ class Block(nn.Module):
         return x + self.fc2(self.activation(self.fc1(self.norm2(x))))
 
     def pack(self) -> None:
-        self.fc1.forward = cpu.pack(self.fc1, gelu="none")  # type: ignore[method-assign]
+        self.fc1.forward = cpu_kernels.pack(self.fc1, gelu="none")  # type: ignore[method-assign]
         self.activation = nn.Identity()
         layer: Any
         for layer in (self.attn.qkv, self.attn.proj, self.fc2):
-            layer.forward = cpu.pack(layer)
+            layer.forward = cpu_kernels.pack(layer)
 
 
 def _block_pair(config: Florence2VisionConfig, stage: int) -> nn.Module:
@@ -154,7 +154,7 @@ class Tower(nn.Module):
     def pack(self) -> None:
         """Once the weights are loaded, and only on a CPU that gains from it."""
         for block in () if self.compiled else self.modules():
-            if isinstance(block, Block) and cpu.is_tuned(block.fc1.weight):
+            if isinstance(block, Block) and cpu_kernels.is_tuned(block.fc1.weight):
                 block.pack()
 
     def forward(self, images: Tensor) -> Tensor:

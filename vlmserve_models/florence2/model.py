@@ -17,13 +17,13 @@ from vllm.model_executor.models.interfaces import SupportsMultiModal
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.platforms import current_platform
 
-from processors.families.florence import IMAGES_AT_ONCE, Florence
-from vlmserve_models.files import setup_of
+from vlmserve.processors.families.florence.family import IMAGES_AT_ONCE, FlorenceSpec
 from vlmserve_models.florence2 import bart, weights
 from vlmserve_models.florence2.davit import Tower
 from vlmserve_models.florence2.processor import PROFILED, DummyInputs, Info, Processor
-from vlmserve_models.florence2.runner import encode_in_batch_order
-from vlmserve_models.pixels import Normalize
+from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.inputs.pixels import Normalize
+from vlmserve_models.patches.v1_runner import encode_in_batch_order
 
 REMEMBERED_IMAGES = 16  # an image's tasks arrive together, so a few are enough
 
@@ -37,16 +37,16 @@ class Florence2(nn.Module, SupportsMultiModal):
         encode_in_batch_order()
         self.config = vllm_config.model_config.hf_config
         text = self.config.text_config
-        family = Florence(setup_of(vllm_config.model_config))
+        spec = FlorenceSpec(setup_of(vllm_config.model_config))
 
         compiled = vllm_config.compilation_config.mode != CompilationMode.NONE
         # The profile sends as many images as fit a step with the longest prompt. Real ones have
         # short prompts, so more of them fit.
-        profiled = vllm_config.scheduler_config.max_num_batched_tokens // family.encoder_positions
+        profiled = vllm_config.scheduler_config.max_num_batched_tokens // spec.encoder_positions
         self.at_once = min(IMAGES_AT_ONCE, profiled)
         if current_platform.is_cpu() and not compiled:
             self.at_once = 1  # a CPU's own kernels gain nothing from a batch
-        self.normalize = Normalize(family.image_settings)
+        self.normalize = Normalize(spec.image_settings)
         self.seen: LRUCache[object, Tensor] = LRUCache(REMEMBERED_IMAGES)
         with SupportsMultiModal._mark_tower_model(self, vllm_config, "image"):
             self.tower = Tower(self.config.vision_config, text.d_model, compiled)
@@ -63,8 +63,8 @@ class Florence2(nn.Module, SupportsMultiModal):
 
         # These rows were never trained, and some checkpoints' values for them would win.
         bias = torch.zeros(text.vocab_size)
-        bias[family.tokenizer.get_vocab_size() :] = -math.inf
-        if (image := family.tokenizer.token_to_id("<image>")) is not None:
+        bias[spec.tokenizer.get_vocab_size() :] = -math.inf
+        if (image := spec.tokenizer.token_to_id("<image>")) is not None:
             bias[image : image + 1] = -math.inf
         self.register_buffer("logit_bias", bias, persistent=False)
 

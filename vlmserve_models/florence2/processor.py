@@ -11,18 +11,18 @@ from vllm.multimodal.processing import (
     EncDecMultiModalProcessor,
 )
 
-from processors.families.florence import Florence
-from processors.messages import Chat
-from vlmserve_models.files import setup_of
-from vlmserve_models.inputs import multimodal_input
+from vlmserve.processors.families.florence.family import FlorencePrompter, FlorenceSpec
+from vlmserve.processors.messages import Chat
+from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.inputs.prompts import multimodal_input
 
 PROFILED = bytes(32)  # a digest that stands for a different image each time
 
 
 class Info(BaseProcessingInfo):
     @cached_property
-    def family(self) -> Florence:
-        return Florence(setup_of(self.ctx.model_config))
+    def spec(self) -> FlorenceSpec:
+        return FlorenceSpec(setup_of(self.ctx.model_config))
 
     def get_supported_mm_limits(self) -> Mapping[str, int | None]:
         return {"image": 1}
@@ -30,26 +30,26 @@ class Info(BaseProcessingInfo):
     def get_mm_max_tokens_per_item(
         self, seq_len: int, mm_counts: Mapping[str, int]
     ) -> Mapping[str, int]:
-        return {"image": self.family.encoder_positions}
+        return {"image": self.spec.encoder_positions}
 
 
 class DummyInputs(BaseDummyInputsBuilder[Info]):
     def get_dummy_text(self, mm_counts: Mapping[str, int]) -> str:
-        family = self.info.family
-        return " a" * (family.encoder_positions - family.image_positions - 2)
+        spec = self.info.spec
+        return " a" * (spec.encoder_positions - spec.image_positions - 2)
 
     def get_dummy_mm_data(self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Any) -> Any:
-        width, height = self.info.family.image_size
+        width, height = self.info.spec.image_size
         return {"image": self._get_dummy_images(width=width, height=height, num_images=1)}
 
 
 class Processor(EncDecMultiModalProcessor[Info]):
     def apply(self, inputs: Any, timing_ctx: Any) -> MultiModalInput:
-        family = self.info.family
-        ids = [id_ for id_ in inputs.prompt if id_ not in family.vocabulary.hidden]
-        text = family.tokenizer.decode(ids, skip_special_tokens=False)
-        pixels = family.preprocess(inputs.mm_data_items["image"].get(0))
-        return multimodal_input(family.build_prompt(Chat.about_image(text), [pixels]))
+        spec, prompter = self.info.spec, FlorencePrompter(self.info.spec)
+        ids = [id_ for id_ in inputs.prompt if id_ not in spec.vocabulary.hidden]
+        text = spec.tokenizer.decode(ids, skip_special_tokens=False)
+        pixels = prompter.pixels(inputs.mm_data_items["image"].get(0))
+        return multimodal_input(prompter.build(Chat.about_image(text), [pixels]))
 
     def get_dummy_mm_inputs(self, *args: Any, **kwargs: Any) -> MultiModalInput:
         """vLLM repeats one image to profile a full step, and the tower would run only once."""

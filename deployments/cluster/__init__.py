@@ -1,0 +1,1 @@
+"""Ray around the stages: the private cluster, health, metrics and patches."""

@@ -1,0 +1,1 @@
+"""vLLM as the stages use it: starting it, generating, and its renderer."""

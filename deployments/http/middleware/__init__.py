@@ -1,0 +1,1 @@
+"""What every request passes: `observe`, then `access`, then `admission`."""

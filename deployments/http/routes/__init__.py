@@ -1,0 +1,1 @@
+"""The routes, each a thin translation onto the pipeline."""

@@ -1,0 +1,1 @@
+"""A job's way through the stages (`chain`), and all that wraps it."""

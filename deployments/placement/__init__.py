@@ -1,0 +1,1 @@
+"""How many replicas there are, how large, and on which cards."""

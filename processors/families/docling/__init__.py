@@ -1,0 +1,1 @@
+"""granite-docling: pages in, DocTags out."""

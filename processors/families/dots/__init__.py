@@ -1,0 +1,1 @@
+"""dots.ocr: pages in, layout JSON out."""

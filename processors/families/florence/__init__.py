@@ -1,0 +1,1 @@
+"""Florence-2: images in, text and location tokens out."""

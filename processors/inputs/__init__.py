@@ -1,0 +1,1 @@
+"""Callers' files, as upright RGB pages."""

@@ -1,0 +1,1 @@
+"""A page's blocks, and their Markdown, tables and HTML."""

@@ -1,0 +1,1 @@
+"""Wire types and the error, which client and server share. Only pydantic is imported."""

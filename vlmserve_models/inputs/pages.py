@@ -1,0 +1,57 @@
+"""Lets vLLM profile a page model's memory on the largest uint8 page that it will be sent."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.multimodal.processing import (
+    BaseDummyInputsBuilder,
+    BaseMultiModalProcessor,
+    BaseProcessingInfo,
+)
+
+from vlmserve.processors.families.base import Model
+from vlmserve.processors.families.registry import family_of
+from vlmserve.processors.messages import Chat
+from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.inputs.prompts import multimodal_input
+
+
+class Info(BaseProcessingInfo):
+    @cached_property
+    def model(self) -> Model:
+        setup = setup_of(self.ctx.model_config)
+        return Model(family_of(setup), setup)
+
+    def get_supported_mm_limits(self) -> Mapping[str, int | None]:
+        return {"image": None}
+
+    def get_mm_max_tokens_per_item(
+        self, seq_len: int, mm_counts: Mapping[str, int]
+    ) -> Mapping[str, int]:
+        return {"image": self.model.spec.footprint.tower.tokens}
+
+
+class DummyInputs(BaseDummyInputsBuilder[Info]):
+    def get_dummy_text(self, mm_counts: Mapping[str, int]) -> str:
+        return ""
+
+    def get_dummy_mm_data(self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Any) -> Any:
+        # One pixel short, so that the device has to resize it.
+        side = math.isqrt(self.info.model.spec.footprint.tower.pixels) - 1
+        return {"image": self._get_dummy_images(width=side, height=side, num_images=1)}
+
+
+class Processor(BaseMultiModalProcessor[Info]):
+    def apply(self, inputs: Any, timing_ctx: Any) -> Any:
+        prompter = self.info.model.prompter
+        pixels = prompter.pixels(inputs.mm_data_items["image"].get(0))
+        return multimodal_input(prompter.build(Chat.about_image(""), [pixels]))
+
+    # vLLM declares these abstract, for the `apply` that is replaced above.
+    _get_mm_fields_config = _get_prompt_updates = None
+
+
+takes_pages = MULTIMODAL_REGISTRY.register_processor(Processor, info=Info, dummy_inputs=DummyInputs)
