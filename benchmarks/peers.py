@@ -1,76 +1,24 @@
-"""The alternatives, each in processes of its own and set up at its best."""
+"""transformers as a peer, in a process of its own and set up at its best."""
 
 import io
 import os
-import shutil
-import socket
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-import httpx
 import torch
 from PIL import Image
 
 from benchmarks.load import Figures
 from benchmarks.meter import metered
-from vlmserve.deployments.cluster.processes import end_session
 
 GPU = torch.cuda.is_available()
 
 
 def device() -> str:
     return torch.cuda.get_device_name() if GPU else f"{os.cpu_count()} CPU cores"
-
-
-@contextmanager
-def vllm_serve(source: str, *flags: str) -> Iterator[tuple[str, int]]:
-    """Stock vLLM, without our plugin: its URL and its process."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = {"VLLM_PLUGINS": "", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    if GPU:
-        environment["OMP_NUM_THREADS"] = "1"
-        if not shutil.which("nvcc"):
-            environment["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # or it would not start
-        flags = (*flags, "--gpu-memory-utilization", "0.45")
-        command = ["vllm.entrypoints.cli.main", "serve", source]
-    else:
-        environment |= {
-            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-            "OMP_NUM_THREADS": str(os.cpu_count()),
-        }
-        flags = (*flags, "--kv-cache-memory-bytes", str(2**30), "--skip-mm-profiling")
-        command = ["vllm.entrypoints.openai.api_server", "--model", source]
-    log = tempfile.TemporaryFile()  # noqa: SIM115
-    process = subprocess.Popen(
-        [sys.executable, "-m", *command, "--host", "127.0.0.1", "--port", str(port), *flags],
-        env=os.environ | environment,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-    )
-    url = f"http://127.0.0.1:{port}"
-    try:
-        while process.poll() is None:
-            with suppress(httpx.TransportError):
-                if httpx.get(f"{url}/health", trust_env=False).is_success:
-                    break
-            time.sleep(1)
-        else:
-            log.seek(0)
-            raise RuntimeError(f"vllm serve did not start:\n{log.read().decode()[-8000:]}")
-        yield url, process.pid
-    finally:
-        end_session(process.pid)
-        process.wait()
-        log.close()
 
 
 @cache

@@ -26,6 +26,7 @@ from benchmarks.meter import metered
 from benchmarks.peers import GPU
 from benchmarks.rounds import Effort, Row
 from tests.support import DOCLING, data_url, florence, model_at, user
+from tests.support.vllm_serve import vllm_serve
 from vlmserve.cli import servefile
 from vlmserve.cli.service import running
 from vlmserve.processors.families.docling.family import CONVERT
@@ -158,7 +159,7 @@ def against_stock(
     with ours(config, source) as our_server:
         for setup, (name, more) in enumerate(effort.stock.items()):
             sent = [bodies(setup * effort.rounds + number) for number in range(effort.rounds)]
-            with peers.vllm_serve(source, *flags, *more) as their_server:
+            with vllm_serve(source, *flags, *more) as their_server:
                 we, they = (
                     lambda number, server=server, sent=sent: run(server, sent[number])
                     for server in (our_server, their_server)

@@ -16,16 +16,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.load import page, photo
-from tests.support import (
-    florence,
-    model_at,
-    pdf_of,
-    qwen,
-    saved,
-    scripted,
-    serving,
-    user,
-)
+from tests.support import florence, model_at, pdf_of, qwen, saved, scripted, serving, user
 from vlmserve.client.drawing import draw
 from vlmserve.processors.messages import Completion, Frame
 from vlmserve.protocol.tasks import Result, Size

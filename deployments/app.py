@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ray import serve
 
 from vlmserve.deployments.catalog import ServedModel
+from vlmserve.deployments.cluster.settings import KEEPS_FREED_MEMORY, LEAN
 from vlmserve.deployments.config import AppConfig, Replicas
 from vlmserve.deployments.placement.cluster import Claim, Cluster, engine_sizes, scaling
 from vlmserve.deployments.placement.sizing import GIB, Size
@@ -40,6 +41,8 @@ def build(args: dict[str, Any]) -> serve.Application:
     def stage(name: str, *args: Any) -> serve.Application:
         plan = plans[name]
         resources: dict[str, Any] = cluster.granted(plan.claim, claims) | {"num_gpus": plan.cards}
+        variables = LEAN | (KEEPS_FREED_MEMORY if plan.stage is Preprocess else {})
+        resources["runtime_env"] = {"env_vars": variables}
         if plan.cards and config.accelerator_type:
             resources["accelerator_type"] = config.accelerator_type
         # A second engine on the same card or cores would add no speed, and bring no node.
@@ -62,16 +65,10 @@ def build(args: dict[str, Any]) -> serve.Application:
 
     for name, size in sizes.items():
         logging.getLogger("ray.serve").info("%s: %s", name, size)
-    return stage(
-        "Ingress",
-        config,
-        models,
-        stage("Preprocess", config, models),
-        {model.name: stage(model.deployment, model, sizes[model.name]) for model in models},
-        stage("Postprocess", config, models),
-        stage("Uploads", config.limits),
-        sizes,
-    )
+    engines = {model.name: stage(model.deployment, model, sizes[model.name]) for model in models}
+    before, after = (stage(name, config, models) for name in ("Preprocess", "Postprocess"))
+    uploads = stage("Uploads", config.limits)
+    return stage("Ingress", config, models, before, engines, after, uploads, sizes)
 
 
 def _stage_plans(config: AppConfig, models: list[ServedModel], cluster: Cluster) -> dict[str, Plan]:

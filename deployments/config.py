@@ -5,24 +5,15 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
-from vlmserve.protocol.errors import ServeError, explain
+from vlmserve.protocol.errors import ServeError, explain, over_limit
 from vlmserve.protocol.strict import Strict
 
 # Engine arguments that other stages must know too, each with the key that sets it.
-SET_ELSEWHERE = {
-    "model": "source",
-    "revision": "revision",
-    "tokenizer": "tokenizer",
-    "served_model_name": "name",
-    "tensor_parallel_size": "tensor_parallel_size",
-    "trust_remote_code": "trust_remote_code",
+SET_ELSEWHERE = {"model": "source", "served_model_name": "name"} | {
+    key: key for key in ("revision", "tokenizer", "tensor_parallel_size", "trust_remote_code")
 }
-SIZED_FROM = {
-    "max_num_seqs",
-    "max_num_batched_tokens",
-    "kv_cache_memory_bytes",
-    "gpu_memory_utilization",
-}
+SIZED_FROM = {"max_num_seqs", "max_num_batched_tokens"}
+SIZED_FROM |= {"kv_cache_memory_bytes", "gpu_memory_utilization"}
 
 
 class Replicas(Strict):
@@ -95,6 +86,10 @@ class Limits(Strict):
     pages_in_flight: PositiveInt | None = None  # by default, to suit the engine's batch
     upload_bytes: PositiveInt = 2**30
     upload_hours: PositiveInt = 24
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        if amount > getattr(self, limit):
+            raise over_limit(what, limit, getattr(self, limit))
 
 
 class FetchConfig(Strict):

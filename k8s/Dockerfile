@@ -18,6 +18,8 @@ RUN useradd --create-home --uid 1000 vlmserve \
 ENV PATH=/opt/vlmserve/bin:$PATH HF_HOME=/models RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
 # Compiled kernels stay on the models' volume too, so that only the first pod waits for them.
 ENV VLLM_CACHE_ROOT=/models/compiled TRITON_HOME=/models/compiled
+# These make Serve's proxy cheaper. The stages set them for themselves.
+ENV RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 RAY_SERVE_METRICS_EXPORT_INTERVAL_MS=1000
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /home/vlmserve

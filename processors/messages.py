@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from vlmserve.processors.pages.blocks import Block
 from vlmserve.protocol.tasks import Box, FinishReason, Region, Result, Size, Usage
 
 if TYPE_CHECKING:
@@ -165,6 +164,10 @@ class Completion:
     ids: Sequence[int] = ()  # all that was generated, start and end tokens included
 
     @property
+    def text(self) -> str:
+        return text_of(self.tokens)
+
+    @property
     def cut(self) -> bool:
         return self.finish_reason != "stop"
 
@@ -175,6 +178,16 @@ class Generated:
     completions: tuple[Completion, ...]
     usage: Usage
     seconds: dict[str, float]  # by stage
+
+
+@dataclass(frozen=True)
+class Block:
+    label: str
+    box: Box | None  # a model sometimes gives text without a place
+    text: str  # HTML for a table, LaTeX for a formula
+    markdown: str
+    words: Sequence[tuple[str, float]] = ()  # each with the model's confidence, if asked for
+    crop: bytes | None = None  # a picture as JPEG, if asked for
 
 
 @dataclass(frozen=True)
@@ -205,7 +218,7 @@ class Finished:
                 regions=parsed.regions,
                 finish_reason=completion.finish_reason,
                 partial=completion.cut or not parsed.understood or bool(frame.fault),
-                raw=text_of(completion.tokens),
+                raw=completion.text,
             )
             if completion.call and frame
             else None

@@ -21,6 +21,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("VLMSERVE_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may skip here. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def data():
     if DATA is None:

@@ -30,10 +30,10 @@ def in_order(
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(work(item))
+                except ServeError as error:
+                    future.set_result(error)
                 except BaseException as error:
-                    (future.set_result if isinstance(error, ServeError) else future.set_exception)(
-                        error
-                    )
+                    future.set_exception(error)
 
     def submit(item: T) -> Future[Any]:
         future: Future[Any] = Future()

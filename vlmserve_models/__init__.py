@@ -15,7 +15,7 @@ def register() -> None:
     from vllm import ModelRegistry
     from vllm.transformers_utils.chat_templates import registry as templates
 
-    from vlmserve_models.patches.configs import register_configs
+    from vlmserve_models.patches.loading import register_configs
 
     register_configs()
     # For `vllm serve`: the message's text, and nothing around it.

@@ -22,9 +22,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
         return F.scaled_dot_product_attention(q, k, v, mask)
     heads = max(1, _SCORES_AT_ONCE // (q.shape[-2] * k.shape[-2]))
     parts = (x.contiguous().flatten(0, -3).split(heads) for x in (q * q.shape[-1] ** -0.5, k.mT, v))
-    return torch.cat([(a @ b).softmax(-1) @ c for a, b, c in zip(*parts, strict=True)]).view(
-        q.shape
-    )
+    mixed = [(a @ b).softmax(-1) @ c for a, b, c in zip(*parts, strict=True)]
+    return torch.cat(mixed).view(q.shape)
 
 
 def pack(layer: Any, gelu: str | None = None) -> Callable[..., Tensor]:

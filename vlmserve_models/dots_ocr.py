@@ -11,9 +11,8 @@ from vllm.config import VllmConfig
 from vllm.model_executor.models.dots_ocr import DotsOCRForCausalLM
 
 from vlmserve.processors.families.dots.family import UNIT
-from vlmserve_models.inputs.files import setup_of
-from vlmserve_models.inputs.pages import takes_pages
 from vlmserve_models.inputs.pixels import Normalize
+from vlmserve_models.inputs.processor import model_of, takes_pages
 
 PATCH = UNIT // 2
 
@@ -30,7 +29,8 @@ def patches_of(page: Tensor, plan: Sequence[int]) -> Tensor:
 class DotsFromPages(DotsOCRForCausalLM):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
-        self.normalize = Normalize(setup_of(vllm_config.model_config).checkpoint.image_settings)
+        checkpoint = model_of(vllm_config.model_config).setup.checkpoint
+        self.normalize = Normalize(checkpoint.image_settings)
 
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
         """A page at a time: one fills a card, and no step holds more than the profile saw."""

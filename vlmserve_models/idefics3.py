@@ -11,10 +11,9 @@ from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models import idefics3
 
 from vlmserve_models import cpu_kernels
-from vlmserve_models.inputs.files import setup_of
-from vlmserve_models.inputs.pages import takes_pages
 from vlmserve_models.inputs.pixels import Normalize, lanczos
-from vlmserve_models.patches import cpu_linears
+from vlmserve_models.inputs.processor import model_of, takes_pages
+from vlmserve_models.patches import loading
 
 
 def tiles_of(
@@ -46,10 +45,11 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         self.dtype = vllm_config.model_config.dtype
-        self.normalize = Normalize(setup_of(vllm_config.model_config).checkpoint.image_settings)
+        checkpoint = model_of(vllm_config.model_config).setup.checkpoint
+        self.normalize = Normalize(checkpoint.image_settings)
         self.plain_tiles: LRUCache[tuple[int, ...], Tensor] = LRUCache(8)
         for layer in self._tower_linears():
-            cpu_linears.keep_weight(layer)
+            loading.keep_weight(layer)
 
     def _tower_linears(self) -> list[Any]:
         return [
@@ -65,11 +65,11 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
             block.self_attn.attn = Attention(block.self_attn.num_heads_per_partition)
             mlp = block.mlp
             if mlp.fc1 in linears and mlp.config.hidden_act == "gelu_pytorch_tanh":
-                cpu_linears.use_kernel(mlp.fc1, cpu_kernels.pack(mlp.fc1, "tanh"))
+                loading.use_kernel(mlp.fc1, cpu_kernels.pack(mlp.fc1, "tanh"))
                 mlp.activation_fn = nn.Identity()
                 linears.remove(mlp.fc1)
         for layer in linears:
-            cpu_linears.use_kernel(layer, cpu_kernels.pack(layer))
+            loading.use_kernel(layer, cpu_kernels.pack(layer))
 
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:
         """A page at a time: its tiles fill a card, and no step holds more than the profile saw."""

@@ -4,13 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ray import serve
-from ray.serve.schema import DeploymentStatusOverview
 
 from vlmserve.deployments.catalog import ServedModel
-from vlmserve.deployments.cluster.patches.replicas import finds_no_room
+from vlmserve.deployments.cluster.patches import NO_ROOM, deployments_of
 from vlmserve.protocol.errors import unavailable
 
 State = Literal["failed", "unschedulable", "starting", "idle", "ready"]  # the worst first
@@ -25,9 +24,8 @@ class States:
         self.watcher: asyncio.Task[None] | None = None
 
     async def current(self) -> dict[str, State]:
-        application = (await asyncio.to_thread(serve.status)).applications.get(self.application)
-        found = application.deployments if application else {}
-        self.running = {name: d.replica_states.get("RUNNING", 0) for name, d in found.items()}
+        found = await asyncio.to_thread(deployments_of, self.application)
+        self.running = {name: _running(stage) for name, stage in found.items()}
 
         def worst(*names: str) -> State:
             return min((_state(found.get(name)) for name in names), key=get_args(State).index)
@@ -58,13 +56,17 @@ class States:
                         self.waiting[model].pop().reschedule(0)
 
 
-def _state(stage: DeploymentStatusOverview | None) -> State:
+def _running(stage: dict[str, Any]) -> int:
+    return sum(replica["state"] == "RUNNING" for replica in stage["replicas"])
+
+
+def _state(stage: dict[str, Any] | None) -> State:
     if stage is None:  # a redeploy is being built
         return "starting"
-    if stage.replica_states.get("RUNNING"):
+    if _running(stage):
         return "ready"
-    if stage.status == "DEPLOY_FAILED":
+    if stage["status"] == "DEPLOY_FAILED":
         return "failed"
-    if finds_no_room(stage):
+    if NO_ROOM in stage["message"]:
         return "unschedulable"
-    return "idle" if stage.status in ("HEALTHY", "DOWNSCALING") else "starting"
+    return "idle" if stage["status"] in ("HEALTHY", "DOWNSCALING") else "starting"

@@ -66,13 +66,10 @@ def deploy(path: Path, report: Callable[[str, str], None]) -> None:
             if app.status == "RUNNING":
                 return
             if app.status == "DEPLOY_FAILED":
-                failed = [
-                    d.message for d in app.deployments.values() if d.status == "DEPLOY_FAILED"
-                ]
+                failed = [d.message for d in app.deployments.values() if d.status == app.status]
                 raise ServeError(_cause([*failed, app.message][0]))
-            loading = [
-                names[n] for n, d in app.deployments.items() if n in names and d.status != "HEALTHY"
-            ]
+            waiting = [n for n, d in app.deployments.items() if d.status != "HEALTHY"]
+            loading = [names[name] for name in waiting if name in names]
             report("status", f"Loading {', '.join(loading)}" if loading else "Starting the stages")
 
 

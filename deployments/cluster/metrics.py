@@ -37,12 +37,11 @@ TRACE: ContextVar[Trace] = ContextVar("trace")
 class Metrics:
     def __init__(self) -> None:
         request, work = ("endpoint", "model", "task"), ("model", "task")
+        staged = (*work, "stage")
         self.requests = Counter("vlmserve_requests", "Requests answered", (*request, "status"))
         self.errors = Counter("vlmserve_errors", "Errors sent", (*request, "stage", "code"))
         self.latency = Histogram("vlmserve_request_seconds", "Time to answer", SECONDS, request)
-        self.stages = Histogram(
-            "vlmserve_stage_seconds", "Time in a stage", SECONDS, (*work, "stage")
-        )
+        self.stages = Histogram("vlmserve_stage_seconds", "Time in a stage", SECONDS, staged)
         self.answers = Counter("vlmserve_answers", "Answers, by how they ended", (*work, "outcome"))
         self.tokens = Counter("vlmserve_tokens", "Tokens read and written", (*work, "kind"))
         self.pixels = Counter("vlmserve_pixels", "Pixels of the originals", work)
@@ -90,10 +89,8 @@ def _outcome(reason: str, result: Result | None) -> str:
 async def collect() -> bytes:
     """Every node's series, as one page. A node that does not answer is left out."""
     nodes = [node for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
-    urls = [
-        httpx.URL(scheme="http", host=n["NodeManagerAddress"], port=n["MetricsExportPort"])
-        for n in nodes
-    ]
+    places = ((node["NodeManagerAddress"], node["MetricsExportPort"]) for node in nodes)
+    urls = [httpx.URL(scheme="http", host=host, port=port) for host, port in places]
     headers = get_auth_headers_if_auth_enabled({})
     async with httpx.AsyncClient(headers=headers, trust_env=False) as client:
         replies = await asyncio.gather(*map(client.get, urls), return_exceptions=True)

@@ -4,13 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
+from vllm import sampling_params as vllm_sampling
 from vllm.exceptions import VLLMClientError
-from vllm.sampling_params import (
-    RepetitionDetectionParams,
-    RequestOutputKind,
-    SamplingParams,
-    StructuredOutputsParams,
-)
+from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineGenerateError
 
@@ -25,8 +21,8 @@ from vlmserve_models.patches.front_end import set_bad_word_ids
 
 LOOP_CHECK = 64  # tokens between two looks for a loop
 NESTED = {
-    "structured_outputs": StructuredOutputsParams,
-    "repetition_detection": RepetitionDetectionParams,
+    "structured_outputs": vllm_sampling.StructuredOutputsParams,
+    "repetition_detection": vllm_sampling.RepetitionDetectionParams,
 }
 
 
@@ -114,6 +110,7 @@ def sampling_params(fields: Sampling, index: int, eager: bool) -> SamplingParams
     params = SamplingParams(
         **fields | {"n": 1},
         detokenize=False,
+        skip_clone=True,
         output_kind=RequestOutputKind.DELTA,
         stream_interval=1 if eager else LOOP_CHECK,
     )

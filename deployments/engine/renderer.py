@@ -35,6 +35,7 @@ class Renderer(Prompter):
         config = dataclasses.replace(args, tensor_parallel_size=1).create_engine_config()
         self.renderer = renderer_from_config(config)
         self.tokenizer = self.renderer.get_tokenizer()
+        self.context = config.model_config.max_model_len
         self.placeholders = self.spec.placeholders or self._placeholders(config.model_config)
         self.templated = isinstance(self.renderer, HfRenderer)
         content_format = self.templated and resolve_chat_template_content_format(
@@ -43,10 +44,6 @@ class Renderer(Prompter):
         # For a template that wants strings, vLLM puts the images first unless they are typed.
         self.takes_typed_placeholders = content_format == "string"
         self.lock = threading.Lock()  # transformers' processors are not thread-safe
-
-    @property
-    def context(self) -> int:
-        return self.renderer.model_config.max_model_len
 
     def pixels(self, image: Image.Image) -> Pixels:
         scale = (self.budget / (image.width * image.height)) ** 0.5
@@ -66,22 +63,18 @@ class Renderer(Prompter):
         remaining = iter(images)
         messages = [self._message(message, remaining) for message in chat.messages]
         options = dict(chat.image_options) or None
-        params = ChatParams(
-            chat_template_kwargs={
-                **chat.template_options,
-                "add_generation_prompt": chat.add_generation_prompt,
-                "continue_final_message": chat.continue_final_message,
-                "tokenize": not self.templated,
-            },
-            mm_processor_kwargs=options,
-        )
+        variables = {
+            **chat.template_options,
+            "add_generation_prompt": chat.add_generation_prompt,
+            "continue_final_message": chat.continue_final_message,
+            "tokenize": not self.templated,
+        }
+        params = ChatParams(chat_template_kwargs=variables, mm_processor_kwargs=options)
+        uncut = TokenizeParams(max_total_tokens=None, add_special_tokens=False)
         try:
             with self.lock:
                 _, (rendered,) = self.renderer.render_chat(
-                    [messages],
-                    params,
-                    TokenizeParams(max_total_tokens=None, add_special_tokens=False),
-                    prompt_extras={"mm_processor_kwargs": options},
+                    [messages], params, uncut, prompt_extras={"mm_processor_kwargs": options}
                 )
         except Exception as error:  # templates and processors raise anything for input they dislike
             raise ServeError(f"The model cannot take these messages: {str(error)[:500]}") from error

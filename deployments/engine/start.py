@@ -38,11 +38,8 @@ def start(model: ServedModel, size: Size, card: Card | None) -> AsyncLLM:
     front_end.skip_renderer_warm_up()
     if current_platform.is_cpu():
         _use_all_cores(model.config.tensor_parallel_size)
-    return AsyncLLM.from_vllm_config(
-        engine_config(model, size, card),
-        stat_loggers=[RayPrometheusStatLogger],
-        disable_log_stats=True,
-    )
+    config, loggers = engine_config(model, size, card), [RayPrometheusStatLogger]
+    return AsyncLLM.from_vllm_config(config, stat_loggers=loggers, disable_log_stats=True)
 
 
 def engine_config(model: ServedModel, size: Size, card: Card | None) -> VllmConfig:

@@ -10,8 +10,7 @@ from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.http.middleware.access import Access
 from vlmserve.deployments.http.middleware.admission import Admission
 from vlmserve.deployments.http.middleware.observe import Observe
-from vlmserve.deployments.http.playground import routes as playground
-from vlmserve.deployments.http.routes import chat, files, ocr, status, tasks, tokens
+from vlmserve.deployments.http.routes import chat, files, ocr, playground, status, tasks, tokens
 
 
 def create_api(context: Context) -> FastAPI:
@@ -24,11 +23,9 @@ def create_api(context: Context) -> FastAPI:
     )
     api.state.context = context
     errors.install(api)
-    api.add_middleware(
-        Admission, limits=context.limits, report=context.pipeline.chain.metrics.holding
-    )
+    api.add_middleware(Admission, limits=context.limits, report=context.chain.metrics.holding)
     api.add_middleware(Access, key=os.environ.get("VLMSERVE_API_KEY"))
-    api.add_middleware(Observe, metrics=context.pipeline.chain.metrics)
+    api.add_middleware(Observe, metrics=context.chain.metrics)
     for routes in (tasks, ocr, files, chat, tokens, status, playground):
         api.include_router(routes.router)
     return api

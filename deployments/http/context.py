@@ -8,6 +8,7 @@ from ray.serve.handle import DeploymentHandle
 from vlmserve.deployments.catalog import Catalog
 from vlmserve.deployments.config import Limits
 from vlmserve.deployments.http.middleware.admission import TICKET
+from vlmserve.deployments.pipeline.chain import Chain
 from vlmserve.deployments.pipeline.policy import Pipeline
 from vlmserve.deployments.pipeline.retries import call
 from vlmserve.deployments.stages.uploads import SIGNED_LINK
@@ -18,6 +19,7 @@ class Context:
     limits: Limits
     catalog: Catalog
     pipeline: Pipeline
+    chain: Chain  # for the stages' short calls
     uploads: DeploymentHandle
 
     async def source(self, given: bytes | str) -> bytes | str:
@@ -35,5 +37,4 @@ class Context:
 
 
 def context_of(request: Request) -> Context:
-    context: Context = request.app.state.context
-    return context
+    return request.app.state.context

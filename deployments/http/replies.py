@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
@@ -19,7 +19,7 @@ def json(body: Any, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json(body), media_type="application/json", headers=headers)
 
 
-async def events(request: Request, bodies: AsyncGenerator[Any]) -> Response:
+async def events(path: str, bodies: AsyncGenerator[Any]) -> Response:
     """Waits for the first event, so that an early error still gets its own status."""
     first = await anext(bodies)
 
@@ -32,7 +32,7 @@ async def events(request: Request, bodies: AsyncGenerator[Any]) -> Response:
             except Exception as error:
                 if not isinstance(error, ServeError):
                     logger.exception("A stream failed")
-                yield _event(errors.body(request.url.path, error))
+                yield _event(errors.body(path, error))
         yield b"data: [DONE]\n\n"
 
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}

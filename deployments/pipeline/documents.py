@@ -17,6 +17,8 @@ from vlmserve.processors.pages.writer import DocumentOptions, PageWriter, failed
 from vlmserve.protocol.errors import ServeError, internal_error, over_limit
 from vlmserve.protocol.ocr import OcrReply, OcrUsage
 
+PAGE_SPAN = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
+
 
 async def read_document(
     pipeline: Pipeline, data: bytes, options: DocumentOptions
@@ -43,32 +45,27 @@ async def read_document(
             logging.getLogger("ray.serve").exception("A page failed")
             raise internal_error() from error
 
-    writer, done = PageWriter(options), 0
+    writer, done, total = PageWriter(options), 0, len(indexes)
     in_flight = pipeline.rooms[model.name].pages_in_flight
     async with aclosing(in_order_async(read, indexes, in_flight)) as pages:
         async for finished in pages:
             if not isinstance(finished, ServeError):
                 page = writer.write(indexes[done], finished)
             # Clients do not retry a 200, so a page is given up only for a fault of its own.
-            elif len(indexes) == 1 or (finished.status == 503 and not options.stream):
+            elif total == 1 or (finished.status == 503 and not options.stream):
                 raise finished
             else:
                 page = failed_page(indexes[done], finished.message)
             pipeline.chain.metrics.pages.inc(1, {"model": model.name, "status": page.status})
             done += 1
-            usage = OcrUsage(
-                pages_processed=done, pages_total=len(indexes), doc_size_bytes=len(data)
-            )
+            usage = OcrUsage(pages_processed=done, pages_total=total, doc_size_bytes=len(data))
             yield OcrReply(model=model.name, pages=[page], usage_info=usage)
 
 
 def select(pages: list[int] | str | None, count: int, limit: int) -> list[int]:
     """The pages to read, in the document's order."""
     if isinstance(pages, str):
-        parts = [
-            re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", p)
-            for p in pages.strip("[]").split(",")
-        ]
+        parts = [PAGE_SPAN.fullmatch(part) for part in pages.strip("[]").split(",")]
         spans = [range(int(p[1]), int(p[2] or p[1]) + 1) if p else range(0) for p in parts]
     else:
         spans = [range(count)] if pages is None else [range(n, n + 1) for n in pages]

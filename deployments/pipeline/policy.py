@@ -1,7 +1,7 @@
 """What routes call: the chain, with its room, deadline, retries and second tries around it."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,8 @@ class Pipeline:
         return await with_second_try(partial(self._run, deadline), job)
 
     async def _run(self, deadline: float, job: Job) -> Finished:
-        async with self.states.unless_failed(job.model), self._room(job, deadline):
+        room = self.rooms[job.model]
+        async with self.states.unless_failed(job.model), room.entered(job, deadline):
             return await patiently(lambda lost: self.chain.run(_suspect(job, lost)), deadline)
 
     async def stream(self, job: Job) -> Steps:
@@ -42,7 +43,7 @@ class Pipeline:
             steps = self.chain.stream(_suspect(job, lost))
             return steps, await anext(steps)
 
-        async with self._room(job, deadline):
+        async with self.rooms[job.model].entered(job, deadline):
             async with self.states.unless_failed(job.model):
                 steps, step = await patiently(begin, deadline)
             async with aclosing(steps):
@@ -51,19 +52,6 @@ class Pipeline:
                     # Once something has been sent, there is no second attempt.
                     step = await patiently(lambda _: anext(steps), deadline, attempts=1)
         yield step
-
-    @asynccontextmanager
-    async def _room(self, job: Job, deadline: float) -> AsyncIterator[None]:
-        """A small file can become many megabytes of pixels, so a job waits before it is decoded."""
-        if not job.images:
-            yield
-            return
-        room, place = self.rooms[job.model], object()
-        try:
-            await patiently(lambda _: room.enter(place), deadline)
-            yield
-        finally:
-            room.leave(place)
 
     async def open(self, data: bytes) -> tuple[Any, int]:
         """Put a document in the object store, and count its pages."""

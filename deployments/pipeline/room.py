@@ -1,10 +1,15 @@
 """Bounds the jobs that are decoded for one model, by the replicas that there are to take them."""
 
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+
 from anyio import CapacityLimiter
 
 from vlmserve.deployments.catalog import ServedModel
 from vlmserve.deployments.cluster.health import States
+from vlmserve.deployments.pipeline.retries import patiently
 from vlmserve.deployments.placement.sizing import Size
+from vlmserve.processors.messages import Job
 
 
 class Room:
@@ -12,19 +17,17 @@ class Room:
         self.deployment, self.size, self.states = model.deployment, size, states
         self.pages_in_flight = pages or size.pages_in_flight
         self.limiter = CapacityLimiter(1)
-        self.inside: set[object] = set()
 
-    async def enter(self, place: object) -> None:
-        self._resize()
-        await self.limiter.acquire_on_behalf_of(place)
-        self.inside.add(place)
-
-    def leave(self, place: object) -> None:
-        """Whether or not it got in."""
-        if place in self.inside:
-            self.inside.remove(place)
-            self.limiter.release_on_behalf_of(place)
-            self._resize()
+    @asynccontextmanager
+    async def entered(self, job: Job, deadline: float) -> AsyncIterator[None]:
+        """A small file can become many megabytes of pixels, so a job waits before it is decoded."""
+        with ExitStack() as stack:
+            if job.images:
+                self._resize()
+                await patiently(lambda _: self.limiter.acquire_on_behalf_of(stack), deadline)
+                stack.callback(self._resize)
+                stack.callback(self.limiter.release_on_behalf_of, stack)
+            yield
 
     def _resize(self) -> None:
         engines, ingresses = (self.states.running.get(n) or 1 for n in (self.deployment, "Ingress"))

@@ -53,9 +53,8 @@ def card_here() -> Card:
     card = min(Card(p.total_memory / 2**30, (p.major, p.minor)) for p in found)
     if card.capability < (7, 5):
         raise _unfit("This card is too old for vLLM. Use a T4 or later (compute capability 7.5).")
-    compiler = any(
-        map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])
-    )
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    compiler = any(map(shutil.which, compilers))
     if not (compiler and Path(sysconfig.get_path("include"), "Python.h").exists()):
         raise _unfit(
             "On a GPU, Triton needs a C compiler and Python's headers. Install them: "

@@ -117,9 +117,7 @@ def shortfall(config: AppConfig, shares: Sequence[float], nodes: Sequence[Resour
     replicas = [(share, m.label) for m, share in pairs for _ in range(max(m.replicas.min, 1))]
     for share, name in sorted(replicas, reverse=True):
         each, count = min(share, 1), math.ceil(share)
-        fitting = (
-            (node, [i for i, room in enumerate(node) if room >= each - 1e-9]) for node in free
-        )
+        fitting = ((n, [i for i, room in enumerate(n) if room >= each - 1e-9]) for n in free)
         node, chosen = next(((n, c) for n, c in fitting if len(c) >= count), ([], []))
         if len(chosen) < count:
             return (

@@ -96,9 +96,8 @@ class Needs:
         if not self.footprint.weights:
             return 0
         engine, step = self.model.config.engine, _least_step(self.model)
-        cache = (
-            engine.get("kv_cache_memory_bytes") or self.per_token * self.footprint.longest_tokens
-        )
+        longest = self.per_token * self.footprint.longest_tokens
+        cache = engine.get("kv_cache_memory_bytes") or longest
         sampler = self.sampler * (engine.get("max_num_seqs") or LEAST_BATCH)
         needed = (self.before_cache(step) + cache + sampler) / GIB
         return (needed / FILLED + DRIVER_GIB) / self.card.gib

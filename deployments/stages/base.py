@@ -8,23 +8,19 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from ray.exceptions import RayTaskError
-from ray.serve._private.logging_utils import ServeContextFilter
 from ray.serve.exceptions import RayServeException
 
-from vlmserve.deployments.cluster.patches.replicas import listen_only_on_node_address
+from vlmserve.deployments.cluster import patches
 from vlmserve.protocol.errors import ServeError
 
 
 class Stage:
     def __init__(self) -> None:
         ServeError.stage_here = type(self).__name__.lower()
-        listen_only_on_node_address()
+        patches.apply()
         # Ray would print a refusal that was passed on between stages, and never awaited here.
         os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
-        logger = logging.getLogger("ray.serve")
-        logger.addFilter(_not_a_refusal)
-        # With its access log off, Serve would write no request ids to its log files.
-        logger.addFilter(ServeContextFilter())
+        logging.getLogger("ray.serve").addFilter(_not_a_refusal)
 
 
 @contextmanager

@@ -51,11 +51,8 @@ class Decoders:
             finally:
                 process.kill()
         if code != 0:
-            what = (
-                "crashes its decoder"
-                if code
-                else f"takes over {self.seconds} s (limits.decode_seconds) to decode"
-            )
+            slow = f"takes over {self.seconds} s (limits.decode_seconds) to decode"
+            what = "crashes its decoder" if code else slow
             raise ServeError(f"The file {what}. Export it again.", 400, DECODER_FAILED)
 
 

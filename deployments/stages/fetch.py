@@ -94,14 +94,9 @@ class Fetcher:
 
         async def connect(address: str) -> httpx.Response:
             # To the address that was checked: a second look-up could give another.
-            return await self.transport.handle_async_request(
-                httpx.Request(
-                    "GET",
-                    url.copy_with(host=address),
-                    headers=headers,
-                    extensions={"sni_hostname": host},
-                )
-            )
+            direct, named = url.copy_with(host=address), {"sni_hostname": host}
+            request = httpx.Request("GET", direct, headers=headers, extensions=named)
+            return await self.transport.handle_async_request(request)
 
         for address in addresses[:-1]:
             with suppress(httpx.ConnectError):

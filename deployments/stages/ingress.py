@@ -36,7 +36,7 @@ class Ingress(Stage):
         rooms = {m.name: Room(m, sizes[m.name], states, limits.pages_in_flight) for m in models}
         chain = Chain(preprocess, engines, postprocess, Catalog(models), Metrics())
         pipeline = Pipeline(chain, limits, rooms, states)
-        self.context = Context(limits, chain.catalog, pipeline, uploads)
+        self.context = Context(limits, chain.catalog, pipeline, chain, uploads)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_api(self.context)

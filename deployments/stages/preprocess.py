@@ -97,9 +97,8 @@ class Preprocess(Stage):
 
     async def tokenize(self, name: str, text: str, add_special_tokens: bool) -> Tokens:
         check_length(model := self.catalog[name], len(text))
-        return _tokens(
-            model, await asyncio.to_thread(model.prompter.encode, text, add_special_tokens)
-        )
+        ids = await asyncio.to_thread(model.prompter.encode, text, add_special_tokens)
+        return _tokens(model, ids)
 
     async def tokenize_chat(self, job: Job) -> Tokens:
         assert job.chat

@@ -10,7 +10,7 @@ from typing import Any
 
 from vlmserve.deployments.config import Limits
 from vlmserve.deployments.stages.base import Stage
-from vlmserve.protocol.errors import ServeError, over_limit
+from vlmserve.protocol.errors import ServeError
 
 # Recognised by this shape and proved by the signature, whatever name the caller knows us by.
 SIGNED_LINK = re.compile(
@@ -32,12 +32,8 @@ class Store:
         self.files: dict[str, Upload] = {}
 
     async def add(self, data: bytes, filename: str, hours: int | None) -> dict[str, Any]:
-        if hours and hours > self.limits.upload_hours:
-            raise over_limit(f"`expiry` is {hours} hours", "upload_hours", self.limits.upload_hours)
-        if len(data) > self.limits.upload_bytes:
-            raise over_limit(
-                "The file has too many bytes", "upload_bytes", self.limits.upload_bytes
-            )
+        self.limits.check("upload_hours", hours or 0, f"`expiry` is {hours} hours")
+        self.limits.check("upload_bytes", len(data), "The file has too many bytes")
         await self.check_health()
         # An empty file still costs its record.
         held = sum(max(len(file.data), 4096) for file in self.files.values())
@@ -76,13 +72,10 @@ class Store:
         return f"v1/files/{id_}/content?expires={expires}&vlmserve_signature={signature}"
 
     async def read_signed(self, id_: str, expires: str, signature: str) -> bytes:
-        if (
-            not hmac.compare_digest(signature, self._sign(id_, expires))
-            or int(expires) < time.time()
-        ):
-            raise ServeError(
-                "The link is not valid, or has expired. Ask for a new one.", 403, "bad_link"
-            )
+        signed = hmac.compare_digest(signature, self._sign(id_, expires))
+        if not signed or int(expires) < time.time():
+            why = "The link is not valid, or has expired. Ask for a new one."
+            raise ServeError(why, 403, "bad_link")
         return self._find(id_).data
 
     async def check_health(self) -> None:

@@ -1,6 +1,5 @@
 """Plain chat: any other model that vLLM serves. vLLM's own renderer builds its prompts."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,20 +15,17 @@ SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 class ChatSpec(Spec):
     placeholders = ""  # what callers type for an image, if vLLM does not know
 
-    def matches(self) -> bool:
-        return True
-
     def check(self) -> None:
         _ = self.vocabulary
 
-    @property
-    def default_sampling(self) -> Sampling:
+    @cached_property
+    def default_sampling(self) -> Sampling:  # type: ignore[override]
         """The makers' own, as `vllm serve` applies them."""
         config = self.generation_config
         return {key: config[key] for key in SAMPLING_KEYS if config.get(key) is not None}
 
-    @property
-    def sees(self) -> bool:
+    @cached_property
+    def sees(self) -> bool:  # type: ignore[override]
         described = {"vision_config", "vision_encoder"} & self.checkpoint.config.keys()
         return bool(described or self.checkpoint.image_settings)
 
@@ -47,24 +43,17 @@ class AyaSpec(ChatSpec):
     """vLLM no longer has a model of its own for it."""
 
     placeholders = "<image>"
-
-    def matches(self) -> bool:
-        return self.checkpoint.config.get("model_type") == "aya_vision"
-
-    @property
-    def engine_args(self) -> Mapping[str, object]:
-        return {"model_impl": "transformers"}
+    model_type = "aya_vision"
+    engine_args = {"model_impl": "transformers"}
 
 
 class MistralSpec(ChatSpec):
     """Pixtral and Nemo in Mistral's own format, tokenized by mistral-common."""
 
+    engine_args = dict.fromkeys(("tokenizer_mode", "config_format", "load_format"), "mistral")
+
     def matches(self) -> bool:
         return self.checkpoint.has("params.json") and self.setup.tokenizer.has("tekken.json")
-
-    @property
-    def engine_args(self) -> Mapping[str, object]:
-        return dict.fromkeys(("tokenizer_mode", "config_format", "load_format"), "mistral")
 
     @cached_property
     def placeholders(self) -> str:  # type: ignore[override]
@@ -76,10 +65,8 @@ class MistralSpec(ChatSpec):
         from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
         tekken = Tekkenizer.from_file(self.setup.tokenizer.folder / "tekken.json")
-        pieces = {
-            id_: tekken.id_to_byte_piece(id_, SpecialTokenPolicy.KEEP)
-            for id_ in range(tekken.n_words)
-        }
+        ids, keep = range(tekken.n_words), SpecialTokenPolicy.KEEP
+        pieces = {id_: tekken.id_to_byte_piece(id_, keep) for id_ in ids}
         return Vocabulary(pieces, {tekken.bos_id, tekken.eos_id})
 
 

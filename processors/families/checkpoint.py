@@ -51,14 +51,8 @@ class Checkpoint:
         if self.is_folder:
             return Path(self.source).expanduser().resolve()
         try:
-            return Path(
-                snapshot_download(
-                    self.source,
-                    revision=self.revision,
-                    allow_patterns=SMALL_FILES,
-                    ignore_patterns=["*/*"],
-                )
-            )
+            wanted: Any = {"allow_patterns": SMALL_FILES, "ignore_patterns": ["*/*"]}
+            return Path(snapshot_download(self.source, revision=self.revision, **wanted))
         except Exception as error:  # the hub client raises a dozen unrelated types
             raise cannot_load(
                 self.source,

@@ -17,11 +17,7 @@ class Prompter(ABC):
     takes_typed_placeholders = False  # as they stand; else they become image parts first
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-
-    @property
-    def context(self) -> int:
-        return self.spec.context
+        self.spec, self.context = spec, spec.context
 
     @abstractmethod
     def pixels(self, image: Image.Image) -> Pixels: ...

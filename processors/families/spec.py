@@ -29,33 +29,24 @@ class Setup:
 class Spec:
     """Cheap to build: files are read when a stage first needs them."""
 
-    model_type: ClassVar[str]  # in the config.json of the checkpoints that it serves
+    model_type: ClassVar[str | None] = None  # in the config.json of those that it serves
+    sees = True
     needs_image: ClassVar[bool] = False
     overflows_float16: ClassVar[bool] = False
     stop_ids: ClassVar[tuple[int, ...]] = ()  # end tokens that vLLM would not find by itself
+    default_sampling: Sampling = {"temperature": 0}
+    engine_args: Mapping[str, Any] = {}
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.checkpoint = setup.checkpoint
 
     def matches(self) -> bool:
-        return self.checkpoint.config.get("model_type") == self.model_type
+        return self.model_type in (None, self.checkpoint.config.get("model_type"))
 
     def check(self) -> None:
         """Read the files now, so that a broken one stops the start and not a request."""
         _ = self.context, self.vocabulary
-
-    @property
-    def default_sampling(self) -> Sampling:
-        return {"temperature": 0}
-
-    @property
-    def sees(self) -> bool:
-        return True
-
-    @property
-    def engine_args(self) -> Mapping[str, Any]:
-        return {}
 
     @cached_property
     def text_config(self) -> dict[str, Any]:

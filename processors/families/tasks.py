@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from vlmserve.processors.families.spec import Spec
-from vlmserve.processors.messages import Completion, Frame, Parsed, Task, TaskCall, text_of
+from vlmserve.processors.messages import Completion, Frame, Parsed, Task, TaskCall
 from vlmserve.processors.tokens import loops
 from vlmserve.protocol.errors import ServeError, quote, unknown
 from vlmserve.protocol.tasks import Box, Size
@@ -63,9 +63,8 @@ class TaskSet:
             before, takes_input, after = task.prompt.strip().partition("{}")
             around = takes_input and before and text.startswith(before) and text.endswith(after)
             if around or (text and text == before):
-                return TaskCall(
-                    task, task.token or task.name, text[len(before) :].removesuffix(after)
-                )
+                given = text[len(before) :].removesuffix(after)
+                return TaskCall(task, task.token or task.name, given)
         return None
 
     def instruction(self, call: TaskCall, size: Size) -> str:
@@ -76,7 +75,7 @@ class TaskSet:
         return loops.find(text, self.coordinates, drifting=call.task.reads_page, ended=ended)
 
     def parse(self, call: TaskCall, completion: Completion, frame: Frame) -> Parsed:
-        return Parsed(text_of(completion.tokens).strip())
+        return Parsed(completion.text.strip())
 
     def _checked(self, call: TaskCall) -> TaskCall:
         takes = call.task.takes
@@ -97,8 +96,7 @@ def bad_task(message: str) -> ServeError:
 
 def unknown_task(name: str, tasks: Sequence[Task]) -> ServeError:
     if not tasks:
-        return ServeError(
-            "This model has no tasks. Call /v1/chat/completions.", code="unknown_task"
-        )
+        why = "This model has no tasks. Call /v1/chat/completions."
+        return ServeError(why, code="unknown_task")
     names = [task.name for task in tasks] + [task.token for task in tasks if task.token]
     return ServeError(unknown("task", name, names), code="unknown_task")

@@ -64,8 +64,8 @@ def page(data: Buffer, index: int, max_pixels: int) -> tuple[Image.Image, Frame]
         return pdf.render(_View(data), index, max_pixels)
     with images.opened(_View(data)) as opened:
         next(islice(_frames(opened), index, None))
-        image = images.upright(opened, max_pixels)
         across, down = (float(n) for n in opened.info.get("dpi", (0, 0)))
+        image = images.upright(opened, max_pixels)
     known = 1 < across < math.inf and 1 < down < math.inf  # 0 and 1 mean unknown
     if known and opened.format == "TIFF" and 1.5 < across / down < 2.5:  # a fax's tall pixels
         image = image.resize((image.width, round(image.height * across / down)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pi_heif
 from blake3 import blake3
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from vlmserve.processors.messages import Pixels
 from vlmserve.protocol.errors import ServeError, over_limit
@@ -17,16 +17,6 @@ from vlmserve.protocol.tasks import Box
 
 # Pillow knows more, but some of those run other programs or are rarely hardened.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
-# ImageOps.exif_transpose would also rewrite the metadata, and fails if any tag is mistyped.
-TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def unreadable(message: str) -> ServeError:
@@ -62,16 +52,20 @@ def _open(file: Any) -> Image.Image:
 
 
 def upright(image: Image.Image, max_pixels: int) -> Image.Image:
-    """An opened image's current frame, as a viewer shows it on a white page."""
+    """An opened image's current frame, as a viewer shows it on a white page. May change it."""
     if image.width * image.height > max_pixels:
         raise over_limit(
             f"The image has {image.width} x {image.height} pixels", "image_pixels", max_pixels
         )
     image.load()
     # Read after loading: the TIFF and HEIF decoders turn the image themselves and drop the tag.
-    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     rgb = _rgb(image)
-    return rgb if turn is None else rgb.transpose(turn)
+    for key in ("exif", "Raw profile type exif"):  # Pillow would rewrite it, and fail on a bad tag
+        rgb.info.pop(key, None)
+    rgb.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(rgb, in_place=True)
+    return rgb
 
 
 def _rgb(image: Image.Image) -> Image.Image:

@@ -58,18 +58,14 @@ def _missing_font(page: pdfium.PdfPage) -> str | None:
             if letter < "\u0370" or not letter.isalpha() or letter in seen:
                 continue
             seen.add(letter)
-            run = raw.FPDFText_GetTextObject(
-                text, raw.FPDFText_GetCharIndexFromTextIndex(text, index)
-            )
-            if (
-                not run
-                or raw.FPDFTextObj_GetTextRenderMode(run) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
-            ):
+            character = raw.FPDFText_GetCharIndexFromTextIndex(text, index)
+            run = raw.FPDFText_GetTextObject(text, character)
+            invisible = raw.FPDF_TEXTRENDERMODE_INVISIBLE
+            if not run or raw.FPDFTextObj_GetTextRenderMode(run) == invisible:
                 continue
             font = raw.FPDFTextObj_GetFont(run)
-            if not raw.FPDFFont_GetIsEmbedded(font) and not raw.FPDFFont_GetGlyphPath(
-                font, ord(letter), 12
-            ):
+            embedded = raw.FPDFFont_GetIsEmbedded(font)
+            if not (embedded or raw.FPDFFont_GetGlyphPath(font, ord(letter), 12)):
                 return (
                     "some text is in a font that neither the PDF nor the server has. Embed the "
                     "fonts, or install Noto's (fonts-noto-cjk, fonts-noto-core) on the server"

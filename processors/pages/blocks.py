@@ -1,21 +1,11 @@
 """A page's blocks, in the terms that all layout models share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from vlmserve.processors.messages import Block
 from vlmserve.protocol.tasks import Box, Region, Size
 
 PICTURE = "<!-- picture -->"
-
-
-@dataclass(frozen=True)
-class Block:
-    label: str
-    box: Box | None  # a model sometimes gives text without a place
-    text: str  # HTML for a table, LaTeX for a formula
-    markdown: str
-    words: Sequence[tuple[str, float]] = ()  # each with the model's confidence, if asked for
-    crop: bytes | None = None  # a picture as JPEG, if asked for
 
 
 def scaled_box(corners: Sequence[float], frame: tuple[float, float], size: Size) -> Box:

@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
 
-from vlmserve.processors.messages import Token
+from vlmserve.processors.messages import Block, Token
 from vlmserve.processors.pages import tables
-from vlmserve.processors.pages.blocks import Block
 
 REACH = 400  # bytes to look ahead for a word, so that a rewritten one cannot skip the page
 

@@ -9,20 +9,10 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from vlmserve.processors.inputs.images import data_url
-from vlmserve.processors.messages import Finished, Frame
+from vlmserve.processors.messages import Block, Finished, Frame
 from vlmserve.processors.pages import markdown, tables
-from vlmserve.processors.pages.blocks import Block, markdown_of
-from vlmserve.protocol.ocr import (
-    BlockScores,
-    Corners,
-    Dimensions,
-    OcrBlock,
-    OcrImage,
-    OcrPage,
-    OcrTable,
-    PageScores,
-    WordScore,
-)
+from vlmserve.processors.pages.blocks import markdown_of
+from vlmserve.protocol import ocr
 from vlmserve.protocol.strict import Strict
 from vlmserve.protocol.tasks import Box, Result
 
@@ -68,14 +58,14 @@ class PageWriter:
     images: int = 0
     tables: int = 0
 
-    def write(self, index: int, finished: Finished) -> OcrPage:
+    def write(self, index: int, finished: Finished) -> ocr.OcrPage:
         (parsed,), (result,), frame = finished.parsed, finished.results, finished.generated.frame
         assert result and frame
-        page = OcrPage(
+        page = ocr.OcrPage(
             index=index,
             markdown="",
             blocks=[] if self.options.include_blocks else None,
-            dimensions=Dimensions(dpi=frame.dpi or 72, **frame.size.model_dump()),
+            dimensions=ocr.Dimensions(dpi=frame.dpi or 72, **frame.size.model_dump()),
             status="ok" if finished.generated.usage.prompt_tokens else "blank",
             finish_reason=result.finish_reason,
         )
@@ -91,7 +81,7 @@ class PageWriter:
             page.markdown = f"{page.markdown}\n\n{_notice(index, 'is incomplete', error)}".lstrip()
         return page
 
-    def _place(self, block: Block, page: OcrPage) -> Block:
+    def _place(self, block: Block, page: ocr.OcrPage) -> Block:
         """List the block on its page, and return it as the page's Markdown shows it."""
         content = block.markdown
         ids: dict[str, Any] = {}
@@ -101,57 +91,50 @@ class PageWriter:
             ids["image_id"] = name = f"img-{self.images}.jpeg"
             self.images += 1
             url = data_url(block.crop) if block.crop else None
-            page.images.append(OcrImage(id=name, image_base64=url, **_corners(block.box)))
+            page.images.append(ocr.OcrImage(id=name, image_base64=url, **_corners(block.box)))
             content = f"![{name}]({name})"
             block = replace(block, markdown=content)
         elif block.label == "table" and (form := self.options.table_format):
             ids["table_id"] = name = f"tbl-{self.tables}.{'md' if form == 'markdown' else form}"
             self.tables += 1
             content = tables.to_markdown(block.text) if form == "markdown" else block.text
-            page.tables.append(OcrTable(id=name, content=content, format=form))
+            page.tables.append(ocr.OcrTable(id=name, content=content, format=form))
             block = replace(block, markdown=f"[{name}]({name})")
         if page.blocks is not None and block.box:
-            page.blocks.append(
-                OcrBlock(
-                    type=BLOCK_TYPES.get(block.label, "text"),
-                    content=content,
-                    confidence_scores=self._block_scores(block),
-                    **_corners(block.box),
-                    **ids,
-                )
-            )
+            kind, scores = BLOCK_TYPES.get(block.label, "text"), self._block_scores(block)
+            fields: Any = _corners(block.box) | ids | {"confidence_scores": scores}
+            page.blocks.append(ocr.OcrBlock(type=kind, content=content, **fields))
         return block
 
     def _wants_picture(self, box: Box) -> bool:
         limit, smaller_side = self.options.image_limit, min(box[2] - box[0], box[3] - box[1])
-        return (
-            limit is None or self.images < limit
-        ) and smaller_side >= self.options.image_min_size
+        has_room = limit is None or self.images < limit
+        return has_room and smaller_side >= self.options.image_min_size
 
-    def _block_scores(self, block: Block) -> BlockScores | None:
+    def _block_scores(self, block: Block) -> ocr.BlockScores | None:
         scores = [score for _, score in block.words]
         if not scores or self.options.confidence_scores_granularity != "block":
             return None
-        return BlockScores(
+        return ocr.BlockScores(
             average_content_confidence_score=fmean(scores),
             minimum_content_confidence_score=min(scores),
         )
 
-    def _page_scores(self, blocks: Sequence[Block], text: str) -> PageScores | None:
+    def _page_scores(self, blocks: Sequence[Block], text: str) -> ocr.PageScores | None:
         scores = [score for block in blocks for _, score in block.words]
         if not scores:
             return None
         by_word = self.options.confidence_scores_granularity == "word"
-        return PageScores(
+        return ocr.PageScores(
             average_page_confidence_score=fmean(scores),
             minimum_page_confidence_score=min(scores),
             word_confidence_scores=_word_scores(blocks, text) if by_word else [],
         )
 
 
-def failed_page(index: int, error: str) -> OcrPage:
+def failed_page(index: int, error: str) -> ocr.OcrPage:
     notice = _notice(index, "could not be read", error)
-    return OcrPage(index=index, markdown=notice, status="failed", error=error)
+    return ocr.OcrPage(index=index, markdown=notice, status="failed", error=error)
 
 
 def _notice(index: int, what: str, why: str) -> str:
@@ -169,10 +152,10 @@ def _extract(label: str, blocks: list[Block]) -> tuple[str | None, list[Block]]:
 
 
 def _corners(box: Box) -> dict[str, Any]:
-    return dict(zip(Corners.model_fields, map(round, box), strict=True))
+    return dict(zip(ocr.Corners.model_fields, map(round, box), strict=True))
 
 
-def _word_scores(blocks: Sequence[Block], text: str) -> list[WordScore]:
+def _word_scores(blocks: Sequence[Block], text: str) -> list[ocr.WordScore]:
     """The words that stand in the Markdown as they were read, with their places in it."""
     found, start = [], 0
     for block in blocks:
@@ -182,6 +165,7 @@ def _word_scores(blocks: Sequence[Block], text: str) -> list[WordScore]:
         for word, confidence in block.words:
             if (place := visible.find(word, at - start)) >= 0:
                 at = start + place + len(word)
-                found.append(WordScore(text=word, confidence=confidence, start_index=start + place))
+                index = start + place
+                found.append(ocr.WordScore(text=word, confidence=confidence, start_index=index))
         start = end
     return found

@@ -21,9 +21,7 @@ def settle(chat: Chat, pattern: str) -> Chat:
         return chat
     # None marks a typed placeholder, until the image part that it stands for has been removed.
     contents = [_split(message["content"], pattern) for message in chat.messages]
-    unmatched = sum(
-        parts.count(None) - _drop_images(parts, parts.count(None)) for parts in contents
-    )
+    unmatched = sum(p.count(None) - _drop_images(p, p.count(None)) for p in contents)
     for parts in contents:
         unmatched -= _drop_images(parts, unmatched)
     messages = [

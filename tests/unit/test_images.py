@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -69,3 +71,10 @@ def test_a_damaged_file_is_read_or_refused(name, data):
         assert decode(bytes(file)).mode == "RGB"
     except ServeError as error:
         assert error.status in (400, 413)
+
+
+def test_a_photo_is_turned_although_its_camera_mistyped_another_tag():
+    tags = struct.pack("<HHHI4sHHI4sI", 2, 0x112, 3, 1, b"\6", 0x11A, 2, 3, b"72", 0)
+    sideways = CLEAN.transpose(Image.Transpose.ROTATE_90)
+    photo = saved(sideways, "JPEG", quality=95, exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    assert distance(decode(photo), CLEAN) < 2.5

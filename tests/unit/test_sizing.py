@@ -19,6 +19,7 @@ from vlmserve.deployments.placement.cluster import Claim, Cluster, shortfall
 from vlmserve.deployments.placement.shares import fewest_cards, gpu_shares
 from vlmserve.deployments.placement.sizing import Size
 from vlmserve.processors.families.dots.family import BUDGET, MIN_PIXELS, resized
+from vlmserve.processors.messages import Job
 from vlmserve.protocol.errors import ServeError
 
 FLORENCE = "microsoft/Florence-2-large"
@@ -151,17 +152,22 @@ def test_a_backlog_is_let_in_as_replicas_come_up():
         states = SimpleNamespace(running={})
         size = Size(1, 64, 4096, Replicas(max=4))
         room = Room(SimpleNamespace(deployment="Engine"), size, states, None)
-        jobs = [asyncio.create_task(room.enter(place)) for place in range(1, 400)]
+
+        async def work():
+            async with room.entered(Job("a", (b"",)), None):
+                await asyncio.Event().wait()
 
         async def inside():
             await asyncio.sleep(0.05)
-            return len(room.inside)
+            return room.limiter.borrowed_tokens
 
+        jobs = [asyncio.create_task(work()) for _ in range(400)]
         assert await inside() == 96
         states.running = {"Engine": 3}
-        jobs[-1].cancel()
-        room.leave(399)
-        room.leave(1)
+        jobs[0].cancel()
         assert await inside() == 288
+        for job in jobs:  # those that wait, too
+            job.cancel()
+        assert await inside() == 0
 
     asyncio.run(scenario())

@@ -20,9 +20,7 @@ def convert(paths: list[str], output: Path | None, target: Target) -> bool:
     if not any(is_url(source.given) or Path(source.given).exists() for source in inputs):
         raise ServeError(f"No PDF or image at {', '.join(paths[:3])}.")
     chosen = target.model or target.config
-    folders = (
-        {source: DocumentFolder(output, source, chosen) for source in inputs} if output else {}
-    )
+    folders = {source: DocumentFolder(output, source, chosen) for source in inputs if output}
     todo = [source for source in inputs if not (output and folders[source].finished)]
     if len(todo) < len(inputs):
         console.print(f"Skipping {len(inputs) - len(todo)} of {len(inputs)}: already read.")
@@ -40,9 +38,8 @@ def convert(paths: list[str], output: Path | None, target: Target) -> bool:
                 (page,), usage = reply.pages, reply.usage_info
                 show(f"{source.given}: page {usage.pages_processed} of {usage.pages_total}")
                 if page.error:
-                    console.print(
-                        f"{source.given}: page {page.index + 1} is {page.status}: {page.error}"
-                    )
+                    what = f"page {page.index + 1} is {page.status}"
+                    console.print(f"{source.given}: {what}: {page.error}")
                     failed |= page.status == "failed"
                 yield reply
 

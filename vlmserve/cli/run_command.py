@@ -25,14 +25,8 @@ from vlmserve.ordered import in_order
 from vlmserve.protocol.errors import ServeError, unknown
 
 # These would fail every image alike.
-FATAL = {
-    "unknown_task",
-    "model_not_found",
-    "invalid_api_key",
-    "key_required",
-    "unreachable",
-    "bad_task",
-}
+FATAL = {"unknown_task", "bad_task", "model_not_found", "invalid_api_key", "key_required"}
+FATAL |= {"unreachable"}
 
 
 @dataclass(frozen=True)
@@ -51,9 +45,8 @@ class Labelling:
         inputs = files.find(paths, files.IMAGES, skip=[self.draw])
         first = list(itertools.islice(inputs, 2))
         if not first or (len(first) == 1 and not _exists(first[0])):
-            raise ServeError(
-                f"No image {f'at {first[0].given}' if first else 'was given or found'}."
-            )
+            where = f"at {first[0].given}" if first else "was given or found"
+            raise ServeError(f"No image {where}.")
         with ExitStack() as stack:
             log = self.output or (self.coco and self.coco.with_suffix(".jsonl"))
             if self.coco and log and self.coco.resolve() == log.resolve():
@@ -62,13 +55,8 @@ class Labelling:
             client = stack.enter_context(target.connect("florence"))
             model = _choose(client.models(), target.model, self.tasks)
             items = self._items(model)
-            settings = _digest([model["source"], model["revision"], items])
-            head = {
-                "format": FORMAT,
-                "model": model["id"],
-                "revision": model["revision"],
-                "settings": settings,
-            }
+            head = {"format": FORMAT, "model": model["id"], "revision": model["revision"]}
+            head["settings"] = _digest([model["source"], model["revision"], items])
             counts = self._label(client, items, head, itertools.chain(first, inputs), records)
             if self.coco:
                 coco.write(self.coco, records.latest)
@@ -121,9 +109,8 @@ class Labelling:
                     console.print(f"{record['input']}: {record['error']['message']}")
                 elif any(result["partial"] for result in record["results"]):
                     counts["cut"] += 1
-                show(
-                    f"{_summary(counts)} {counts['done'] / (time.monotonic() - start):.1f} images/s"
-                )
+                rate = counts["done"] / (time.monotonic() - start)
+                show(f"{_summary(counts)} {rate:.1f} images/s")
         return counts
 
     def _items(self, model: dict[str, Any]) -> list[dict[str, Any]]:
@@ -166,9 +153,7 @@ def _choose(models: list[dict[str, Any]], name: str | None, tasks: list[str]) ->
 
 def _inputs(model: dict[str, Any]) -> dict[str, str | None]:
     """What each task takes, by its name and by its token."""
-    return {
-        name: task["input"] for task in model["tasks"] for name in (task["name"], task["token"])
-    }
+    return {name: t["input"] for t in model["tasks"] for name in (t["name"], t["token"])}
 
 
 def _exists(source: Input) -> bool:
@@ -190,10 +175,8 @@ def _orientation(source: Input) -> int | None:
 
     try:
         with Path(source.given).open("rb") as file, images.opened(file) as image:
-            return int(
-                image.info.get("original_orientation")
-                or image.getexif().get(ExifTags.Base.Orientation, 1)
-            )
+            tag = image.getexif().get(ExifTags.Base.Orientation, 1)
+            return int(image.info.get("original_orientation") or tag)
     except (OSError, ValueError, ServeError):  # a URL, a PDF, or broken metadata
         return None
 

@@ -13,7 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
+from vlmserve.deployments.cluster.settings import LEAN
 from vlmserve.protocol.errors import ServeError
+
+DRIVER = "vlmserve.deployments.cluster.local"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ def local_environment(folder: Path) -> dict[str, str]:
     }
     return {
         **from_real_home,
+        **LEAN,  # for the proxy; the stages get them wherever they run
         **{name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
         "HOME": str(folder),
         "TMPDIR": str(folder),
@@ -81,14 +85,7 @@ def running(
         events = stack.enter_context(os.fdopen(read_end))
         log = sys.stderr if verbose else subprocess.DEVNULL
         process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "vlmserve.deployments.cluster.local",
-                str(path),
-                str(write_end),
-            ],
+            [sys.executable, "-P", "-m", DRIVER, str(path), str(write_end)],
             env=local_environment(folder),
             stdin=subprocess.PIPE,  # closes when this process ends, however it ends
             stdout=log,
@@ -110,9 +107,8 @@ def _free_port(host: str, port: int) -> int:
         with socket.create_server((host, port), family=family) as probe:
             return int(probe.getsockname()[1])
     except (OSError, OverflowError, TypeError) as error:
-        raise ServeError(
-            f"Cannot listen on {host}:{port} ({error}). Choose another --port."
-        ) from None
+        why = f"Cannot listen on {host}:{port} ({error}). Choose another --port."
+        raise ServeError(why) from None
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -83,10 +83,8 @@ def _content(file: File) -> bytes:
         return file
     if isinstance(file, Image.Image):
         # Uncompressed TIFF holds every mode without loss, and is the quickest to write and read.
-        buffer, plain = (
-            io.BytesIO(),
-            file.convert("RGBA") if file.has_transparency_data else file.copy(),
-        )
+        buffer = io.BytesIO()
+        plain = file.convert("RGBA") if file.has_transparency_data else file.copy()
         orientation = {0x0112: file.getexif().get(0x0112, 1)}
         plain.save(buffer, "TIFF", compression="raw", tiffinfo=orientation)
         return buffer.getvalue()

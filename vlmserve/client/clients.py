@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import closing
-from typing import Any, Self, overload
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing
+from typing import Any, overload
 
 import httpx
 
@@ -18,7 +18,7 @@ from vlmserve.protocol.ocr import OcrReply
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-class Client:
+class Client(AbstractContextManager["Client"]):
     """A file is a path, bytes, an http(s) URL or a PIL image. `fields` are the HTTP API's."""
 
     def __init__(self, url: str = DEFAULT_URL, api_key: str | None = None, retries: int = 6):
@@ -73,14 +73,11 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-class AsyncClient:
+class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
     """Client's `run`, `map` and `ocr`, for asyncio."""
 
     def __init__(self, url: str = DEFAULT_URL, api_key: str | None = None, retries: int = 6):
@@ -118,9 +115,6 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._http.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

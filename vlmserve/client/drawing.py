@@ -25,6 +25,16 @@ def draw(source: File, size: Size, results: Sequence[Result]) -> Image.Image:
     unit = max(1, round(max(picture.size) / 500))
     font = _font(8 + 5 * unit)
     regions = [region for result in results for region in result.regions]
+
+    def tag(text: str, corner: Sequence[float], colour: tuple[int, ...]) -> None:
+        """Text on a patch that sits above the corner, and inside the image."""
+        if text:
+            _, top, width, bottom = pen.textbbox((0, 0), text, font)
+            width, height = width + 6, bottom - top + 6
+            x, y = max(0, min(corner[0], picture.width - width)), max(0, corner[1] - height)
+            pen.rectangle((x, y, x + width, y + height), colour)
+            pen.text((x + 3, y + 3 - top), text, "white", font)
+
     for region in regions:
         colour = _colour(region)
         for ring in region.polygons or ():
@@ -34,18 +44,20 @@ def draw(source: File, size: Size, results: Sequence[Result]) -> Image.Image:
             pen.rectangle(region.box, outline=colour, width=unit + 1)
     for region in regions:  # after all outlines, so that none crosses a label
         label = textwrap.shorten(region.label, 60, placeholder="…")
-        _tag(pen, label, region.box[:2], _colour(region), font, picture.width)
+        tag(label, region.box[:2], _colour(region))
     captions = [result.text for result in results if result.text and not result.regions]
     columns = max(10, int(picture.width / (0.56 * font.size)))
     text = textwrap.fill(" ".join(captions), columns, max_lines=6, placeholder="…")
-    _tag(pen, text, (0, 0), (0, 0, 0, 190), font, picture.width)
+    tag(text, (0, 0), (0, 0, 0, 190))
     return picture
 
 
 def _upright(source: File) -> Image.Image:
     """As the server saw it, by the server's own code."""
     if isinstance(source, Image.Image):
-        return images.upright(source, source.width * source.height)
+        copy = source.copy()
+        copy.getexif().update(source.getexif())
+        return images.upright(copy, copy.width * copy.height)
     if is_url(source):
         try:
             source = httpx.get(str(source), follow_redirects=True).raise_for_status().content
@@ -67,20 +79,3 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 def _colour(region: Region) -> tuple[int, ...]:
     return ImageColor.getrgb(COLOURS[zlib.crc32(region.label.encode()) % len(COLOURS)])
-
-
-def _tag(
-    pen: ImageDraw.ImageDraw,
-    text: str,
-    corner: Sequence[float],
-    colour: tuple[int, ...],
-    font: ImageFont.FreeTypeFont,
-    image_width: int,
-) -> None:
-    """Text on a patch that sits above the corner, and inside the image."""
-    if text:
-        _, top, width, bottom = pen.textbbox((0, 0), text, font)
-        width, height = width + 6, bottom - top + 6
-        x, y = max(0, min(corner[0], image_width - width)), max(0, corner[1] - height)
-        pen.rectangle((x, y, x + width, y + height), colour)
-        pen.text((x + 3, y + 3 - top), text, "white", font)

@@ -1,8 +1,8 @@
 """The one error type."""
 
 import difflib
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
 
 class ServeError(Exception):
@@ -53,11 +53,7 @@ def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
     return f"Unknown {kind} {quote(word)}.{hint} Use one of: {', '.join(names)}."
 
 
-class Invalid(Protocol):
-    def errors(self) -> Sequence[Any]: ...
-
-
-def explain(error: Invalid) -> str:
+def explain(error: Any) -> str:
     """Pydantic's complaints by field, without the values, which can be whole images."""
     lines = []
     for problem in error.errors()[:5]:

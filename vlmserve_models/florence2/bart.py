@@ -68,11 +68,8 @@ class EncoderLayer(Layer):
 class DecoderLayer(Layer):
     def __init__(self, config: BartConfig, vllm_config: VllmConfig, prefix: str) -> None:
         super().__init__(config, config.decoder_ffn_dim, prefix)
-        width, heads, cache = (
-            config.d_model,
-            config.decoder_attention_heads,
-            vllm_config.cache_config,
-        )
+        width, heads = config.d_model, config.decoder_attention_heads
+        cache = vllm_config.cache_config
         self.self_attn = WhisperAttention(
             width, heads, cache_config=cache, prefix=f"{prefix}.self_attn"
         )

@@ -25,20 +25,13 @@ class Downsample(nn.Module):
         before, after = (config.in_channels, *config.embed_dim)[stage : stage + 2]
         self.norm_first = config.patch_prenorm[stage]
         self.norm = nn.LayerNorm(before if self.norm_first else after)
-        self.conv = nn.Conv2d(
-            before,
-            after,
-            config.patch_size[stage],
-            config.patch_stride[stage],
-            config.patch_padding[stage],
-        )
+        window = config.patch_size[stage], config.patch_stride[stage], config.patch_padding[stage]
+        self.conv = nn.Conv2d(before, after, *window)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (
-            convolve(self.conv, self.norm(x))
-            if self.norm_first
-            else self.norm(convolve(self.conv, x))
-        )
+        if self.norm_first:
+            return convolve(self.conv, self.norm(x))
+        return self.norm(convolve(self.conv, x))
 
 
 class WindowAttention(nn.Module):

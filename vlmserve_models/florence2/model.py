@@ -14,21 +14,20 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
     VocabParallelEmbedding,
 )
 from vllm.model_executor.models.interfaces import SupportsMultiModal
-from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.platforms import current_platform
 
 from vlmserve.processors.families.florence.family import IMAGES_AT_ONCE, FlorenceSpec
 from vlmserve_models.florence2 import bart, weights
 from vlmserve_models.florence2.davit import Tower
-from vlmserve_models.florence2.processor import PROFILED, DummyInputs, Info, Processor
-from vlmserve_models.inputs.files import setup_of
+from vlmserve_models.florence2.processor import PROFILED, takes_photos
 from vlmserve_models.inputs.pixels import Normalize
+from vlmserve_models.inputs.processor import model_of
 from vlmserve_models.patches.v1_runner import encode_in_batch_order
 
 REMEMBERED_IMAGES = 16  # an image's tasks arrive together, so a few are enough
 
 
-@MULTIMODAL_REGISTRY.register_processor(Processor, info=Info, dummy_inputs=DummyInputs)
+@takes_photos
 class Florence2(nn.Module, SupportsMultiModal):
     logit_bias: Tensor
 
@@ -37,7 +36,7 @@ class Florence2(nn.Module, SupportsMultiModal):
         encode_in_batch_order()
         self.config = vllm_config.model_config.hf_config
         text = self.config.text_config
-        spec = FlorenceSpec(setup_of(vllm_config.model_config))
+        spec = FlorenceSpec(model_of(vllm_config.model_config).setup)
 
         compiled = vllm_config.compilation_config.mode != CompilationMode.NONE
         # The profile sends as many images as fit a step with the longest prompt. Real ones have
@@ -52,10 +51,8 @@ class Florence2(nn.Module, SupportsMultiModal):
             self.tower = Tower(self.config.vision_config, text.d_model, compiled)
         self.embedding_scale = math.sqrt(text.d_model) if text.scale_embedding else 1
         self.shared = VocabParallelEmbedding(text.vocab_size, text.d_model)
-        self.encoder = bart.Stack(
-            text,
-            [bart.EncoderLayer(text, f"encoder.layers.{n}") for n in range(text.encoder_layers)],
-        )
+        names = (f"encoder.layers.{n}" for n in range(text.encoder_layers))
+        self.encoder = bart.Stack(text, [bart.EncoderLayer(text, name) for name in names])
         with SupportsMultiModal._mark_language_model(self, vllm_config):
             self.decoder = bart.Decoder(vllm_config=vllm_config)
         self.lm_head = ParallelLMHead(text.vocab_size, text.d_model)
@@ -82,11 +79,8 @@ class Florence2(nn.Module, SupportsMultiModal):
         prompts = list(kwargs["text_ids"])
         texts = self.embed_input_ids(torch.cat(prompts)).split([len(ids) for ids in prompts])
         inputs = [torch.cat(pair) for pair in zip(images, texts, strict=True)]
-        return [
-            states
-            for start in range(0, len(inputs), self.at_once)
-            for states in bart.encode(self.encoder, inputs[start : start + self.at_once])
-        ]
+        groups = (inputs[n : n + self.at_once] for n in range(0, len(inputs), self.at_once))
+        return [states for group in groups for states in bart.encode(self.encoder, group)]
 
     def _image_states(self, pixels: Tensor, digests: Sequence[Tensor]) -> list[Tensor]:
         """Run the tower once for each image, however many tasks ask about it."""

@@ -8,21 +8,18 @@ from vllm.model_executor.model_loader.weight_utils import default_weight_loader
 
 # Applied in order, these take both layouts' names to ours.
 RENAMES = [
-    (re.compile(old), new)
-    for old, new in [
-        (r"^(model\.)?language_model\.(model\.)?", ""),
-        (r"^(model\.)?vision_tower\.", "tower."),
-        (r"^(model\.multi_modal_projector\.)?(image_|visual_)", r"tower.\2"),
-        (r"image_pos(ition)?_embed\.", ""),
-        (r"visual_temporal_embed\.pos_idx_to_embed", "frame_embeddings.weight"),
-        (r"image_projection$", "image_projection.weight"),
-        (r"(convs\.\d+)\.proj", r"\1.conv"),
-        (r"\.fn\.dw", ""),
-        (r"(window|channel)_attn\.norm", "norm1"),
-        (r"(window|channel)_attn(\.fn)?", "attn"),
-        (r"ffn\.norm", "norm2"),
-        (r"ffn\.(fn\.net\.)?", ""),
-    ]
+    (r"^(model\.)?language_model\.(model\.)?", ""),
+    (r"^(model\.)?vision_tower\.", "tower."),
+    (r"^(model\.multi_modal_projector\.)?(image_|visual_)", r"tower.\2"),
+    (r"image_pos(ition)?_embed\.", ""),
+    (r"visual_temporal_embed\.pos_idx_to_embed", "frame_embeddings.weight"),
+    (r"image_projection$", "image_projection.weight"),
+    (r"(convs\.\d+)\.proj", r"\1.conv"),
+    (r"\.fn\.dw", ""),
+    (r"(window|channel)_attn\.norm", "norm1"),
+    (r"(window|channel)_attn(\.fn)?", "attn"),
+    (r"ffn\.norm", "norm2"),
+    (r"ffn\.(fn\.net\.)?", ""),
 ]
 # Our fused layers, each with its parts in the checkpoint and vLLM's names for those.
 FUSED: dict[str, dict[str, str | int]] = {
@@ -40,7 +37,7 @@ EMBEDDINGS = (
 
 def our_name(name: str) -> str:
     for pattern, replacement in RENAMES:
-        name = pattern.sub(replacement, name)
+        name = re.sub(pattern, replacement, name)
     return name
 
 
@@ -71,9 +68,8 @@ def load(model: nn.Module, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         if name in EMBEDDINGS:
             tied[name] = tensor, saved_as
         elif name == "final_logits_bias":
-            model.get_buffer("logit_bias").add_(
-                tensor.flatten().to(next(model.parameters()).device)
-            )
+            bias = model.get_buffer("logit_bias")
+            bias.add_(tensor.flatten().to(bias.device))
         elif name in wanted:
             # Microsoft's code multiplies by this matrix from the right.
             place(name, tensor.T if saved_as == "image_projection" else tensor, saved_as)

@@ -2,23 +2,11 @@
 
 import hashlib
 import warnings
+from typing import Any
 
 import torch
-from vllm.inputs.engine import (
-    EngineInput,
-    MultiModalInput,
-    build_enc_dec_input,
-    mm_enc_dec_input,
-    mm_input,
-    tokens_input,
-)
-from vllm.multimodal.inputs import (
-    MultiModalBatchedField,
-    MultiModalFieldElem,
-    MultiModalKwargsItem,
-    MultiModalKwargsItems,
-    PlaceholderRange,
-)
+from vllm.inputs import engine
+from vllm.multimodal import inputs as mm
 from vllm.utils.jsontree import json_map_leaves
 
 from vlmserve.processors.messages import Pixels, Prompt
@@ -27,7 +15,7 @@ from vlmserve.processors.messages import Pixels, Prompt
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
-def engine_input(prompt: Prompt, dtype: torch.dtype) -> EngineInput:
+def engine_input(prompt: Prompt, dtype: torch.dtype) -> engine.EngineInput:
     if prompt.rendered:
         # The renderer ran on another device, which may have chosen another dtype.
         for item in prompt.rendered["mm_kwargs"]["image"]:
@@ -38,48 +26,39 @@ def engine_input(prompt: Prompt, dtype: torch.dtype) -> EngineInput:
                 )
         return prompt.rendered
     if not prompt.images:
-        return tokens_input(list(prompt.ids))
+        return engine.tokens_input(list(prompt.ids))
+    inputs = multimodal_input(prompt)
     if prompt.decoder_ids is None:
-        return multimodal_input(prompt)
-    both = multimodal_input(prompt)
-    return build_enc_dec_input(both, None, prompt.decoder_ids[0])
+        return inputs
+    return engine.build_enc_dec_input(inputs, None, prompt.decoder_ids[0])
 
 
-def multimodal_input(prompt: Prompt) -> MultiModalInput:
-    ids = list(prompt.ids)
+def multimodal_input(prompt: Prompt) -> engine.MultiModalInput:
+    ids, images = list(prompt.ids), prompt.images
     if prompt.decoder_ids is None:
-        items = [_item(pixels) for pixels, _ in prompt.images]
-        digests = [pixels.digest for pixels, _ in prompt.images]
-        places = [
-            PlaceholderRange(
-                at.start, len(at), torch.tensor(ids[at.start : at.stop]) == prompt.image_id
-            )
-            for _, at in prompt.images
-        ]
-        return mm_input(
-            ids, MultiModalKwargsItems({"image": items}), {"image": digests}, {"image": places}
-        )
+        items = [_item(pixels, plan=torch.tensor(pixels.plan)) for pixels, _ in images]
+        slots = torch.tensor([id_ == prompt.image_id for id_ in ids])
+        places = [mm.PlaceholderRange(r.start, len(r), slots[r.start : r.stop]) for _, r in images]
+        return _input(ids, items, [pixels.digest for pixels, _ in images], places)
     # An encoder reads the text too, so the text is part of the item and of its digest.
-    ((pixels, at),) = prompt.images
-    text = ids[at.stop :]
-    encoder = mm_input(
-        ids,
-        MultiModalKwargsItems({"image": [_item(pixels, text_ids=torch.tensor(text))]}),
-        {"image": [hashlib.sha256(f"{pixels.digest}{text}".encode()).hexdigest()]},
-        {"image": [PlaceholderRange(0, len(ids))]},
+    ((pixels, at),) = images
+    text, digest = ids[at.stop :], bytearray.fromhex(pixels.digest)
+    item = _item(
+        pixels, text_ids=torch.tensor(text), digest=torch.frombuffer(digest, dtype=torch.uint8)
     )
-    return mm_enc_dec_input(encoder, list(prompt.decoder_ids))
+    both = hashlib.sha256(f"{pixels.digest}{text}".encode()).hexdigest()
+    encoder = _input(ids, [item], [both], [mm.PlaceholderRange(0, len(ids))])
+    return engine.mm_enc_dec_input(encoder, list(prompt.decoder_ids))
 
 
-def _item(pixels: Pixels, **more: torch.Tensor) -> MultiModalKwargsItem:
-    on_device = {"pixels": torch.from_numpy(pixels.data), **more}
-    on_host = {
-        "plan": torch.tensor(pixels.plan or (0,)),
-        "digest": torch.tensor(list(bytes.fromhex(pixels.digest)), dtype=torch.uint8),
-    }
-    return MultiModalKwargsItem(
-        {
-            name: MultiModalFieldElem(data, MultiModalBatchedField(keep_on_cpu=name in on_host))
-            for name, data in (on_device | on_host).items()
-        }
-    )
+def _input(ids: list[int], items: list[Any], digests: list[str], places: list[Any]) -> Any:
+    kwargs = mm.MultiModalKwargsItems({"image": items})
+    return engine.mm_input(ids, kwargs, {"image": digests}, {"image": places})
+
+
+def _item(pixels: Pixels, **more: torch.Tensor) -> mm.MultiModalKwargsItem:
+    item = mm.MultiModalKwargsItem()
+    for name, data in {"pixels": torch.from_numpy(pixels.data), **more}.items():
+        field = mm.MultiModalBatchedField(keep_on_cpu=name in ("plan", "digest"))
+        item[name] = mm.MultiModalFieldElem(data, field)
+    return item

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm.model_executor.layers import linear, utils
 from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -16,6 +17,9 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 from vlmserve.patching import relies_on
 
 relies_on(RMSNorm.forward_native, "residual", "self.variance_size_override")
+# For `loading.keep_weight` and `use_kernel`, which only a CPU needs.
+relies_on(linear, 'getattr(layer, "_cpu_skip_gemm_dispatch", False)')
+relies_on(utils, "return layer.cpu_linear(x, weight, bias)")
 
 
 class EagerCPUWorker(CPUWorker):

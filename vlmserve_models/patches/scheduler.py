@@ -30,10 +30,8 @@ class Scheduler(scheduler.Scheduler):
             throttle_prefills, self.prefill_capacity_bound = True, False
         step = super().schedule(throttle_prefills)
         if self.groups and step.scheduled_encoder_inputs:
-            sizes = [
-                self.requests[id_].get_num_encoder_embeds(0)
-                for id_ in step.scheduled_encoder_inputs
-            ]
+            admitted = (self.requests[id_] for id_ in step.scheduled_encoder_inputs)
+            sizes = [request.get_num_encoder_embeds(0) for request in admitted]
             full = sum(sizes) + max(sizes) > self.max_num_encoder_input_tokens
             self.steps_to_wait = 0 if full else STEPS_BETWEEN_GROUPS
         starting = [i for i in step.num_scheduled_tokens if not self.requests[i].num_output_tokens]

@@ -20,9 +20,7 @@ def encode_in_batch_order() -> None:
     @wraps(original)
     def in_order(runner: Any, scheduled: Any) -> Any:
         inputs, rows = scheduled.scheduled_encoder_inputs, runner.input_batch.req_id_to_index
-        scheduled.scheduled_encoder_inputs = {
-            id_: inputs[id_] for id_ in sorted(inputs, key=rows.get)
-        }
+        scheduled.scheduled_encoder_inputs = {i: inputs[i] for i in sorted(inputs, key=rows.get)}
         return original(runner, scheduled)
 
     GPUModelRunner._execute_mm_encoder = in_order

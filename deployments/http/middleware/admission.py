@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vlmserve.deployments.config import Limits
 from vlmserve.deployments.http import errors
-from vlmserve.protocol.errors import ServeError, over_limit
+from vlmserve.protocol.errors import ServeError
 
 
 @dataclass
@@ -68,9 +68,7 @@ class Ticket:
     held: int = 0
 
     def hold_body(self, size: int) -> None:
-        limit = self.admission.limits.request_bytes
-        if size > limit:
-            raise over_limit("The request has too many bytes", "request_bytes", limit)
+        self.admission.limits.check("request_bytes", size, "The request has too many bytes")
         self.hold(max(0, size - self.held))
 
     def hold(self, more: int) -> None:
@@ -85,6 +83,5 @@ TICKET: ContextVar[Ticket] = ContextVar("ticket")
 
 
 def _busy(limit: str) -> ServeError:
-    return ServeError(
-        f"The service is full (limits.{limit}). Try again shortly.", 429, "overloaded"
-    )
+    why = f"The service is full (limits.{limit}). Try again shortly."
+    return ServeError(why, 429, "overloaded")

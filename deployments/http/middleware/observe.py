@@ -11,14 +11,7 @@ from vlmserve.deployments.cluster.metrics import TRACE, Metrics, Trace
 from vlmserve.protocol.errors import internal_error
 
 logger = logging.getLogger("ray.serve")
-ENDPOINTS = (
-    "/v1/tasks",
-    "/v1/ocr",
-    "/v1/files",
-    "/v1/chat/completions",
-    "/tokenize",
-    "/detokenize",
-)
+ROUTES = "/v1/tasks", "/v1/ocr", "/v1/files", "/v1/chat/completions", "/tokenize", "/detokenize"
 CALLER_LEFT = 499
 
 
@@ -29,9 +22,7 @@ class Observe:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         TRACE.set(trace := Trace())
-        endpoint = next(
-            (path for path in ENDPOINTS if scope.get("path", "").startswith(path)), None
-        )
+        endpoint = next((path for path in ROUTES if scope.get("path", "").startswith(path)), None)
         if endpoint is None:
             await self.app(scope, receive, send)
             return

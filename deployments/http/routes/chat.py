@@ -6,36 +6,34 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from vlmserve.deployments.http import bodies, replies
-from vlmserve.deployments.http.context import context_of
+from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.http.schemas.chat import ChatRequest
 from vlmserve.deployments.pipeline.chain import Steps
 from vlmserve.processors.messages import Finished, Token, text_of
 from vlmserve.processors.tokens.decoding import readable
-from vlmserve.protocol.errors import over_limit
 
 router = APIRouter()
 Json = dict[str, Any]
 
 
-@router.post("/v1/chat/completions", openapi_extra=bodies.documented(ChatRequest))
-async def complete_chat(request: Request) -> Response:
-    context = context_of(request)
-    body = await bodies.read(request, ChatRequest)
-    if body.n > context.limits.choices:
-        raise over_limit(f"`n` is {body.n}", "choices", context.limits.choices)
+@bodies.post(router, "/v1/chat/completions")
+async def complete_chat(context: Context, body: ChatRequest) -> Response:
+    context.limits.check("choices", body.n, f"`n` is {body.n}")
     job = await body.job(context, body.sampling())
     head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": job.model}
     if body.stream:
         head["object"] = "chat.completion.chunk"
-        return await replies.events(request, _chunks(head, body, context.pipeline.stream(job)))
+        return await replies.events(
+            "/v1/chat/completions", _chunks(head, body, context.pipeline.stream(job))
+        )
 
     finished = await context.pipeline.run(job)
     choices = []
     for index, completion in enumerate(finished.generated.completions):
-        message = {"message": {"role": "assistant", "content": text_of(completion.tokens)}}
+        message = {"message": {"role": "assistant", "content": completion.text}}
         ending = _ending(body, finished, index)
         choices.append(_choice(index, body, completion.tokens) | message | ending)
     return replies.json(
@@ -67,9 +65,7 @@ async def _chunks(head: Json, body: ChatRequest, steps: Steps) -> AsyncGenerator
 def _choice(index: int, body: ChatRequest, tokens: Sequence[Token]) -> Json:
     if not body.logprobs:
         return {"index": index, "logprobs": None}
-    content = [
-        _logprob(token) | {"top_logprobs": list(map(_logprob, token.top))} for token in tokens
-    ]
+    content = [_logprob(t) | {"top_logprobs": list(map(_logprob, t.top))} for t in tokens]
     return {"index": index, "logprobs": {"content": content}}
 
 

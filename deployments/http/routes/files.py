@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from vlmserve.deployments.http import bodies
-from vlmserve.deployments.http.context import context_of
+from vlmserve.deployments.http.context import Context, context_of
 from vlmserve.deployments.http.schemas.ocr import UploadRequest
 from vlmserve.deployments.pipeline.retries import call
 from vlmserve.deployments.stages.uploads import SIGNED_LINK
@@ -14,10 +14,9 @@ from vlmserve.protocol.errors import ServeError
 router = APIRouter(prefix="/v1/files")
 
 
-@router.post("", openapi_extra=bodies.documented(UploadRequest, "multipart/form-data"))
-async def upload_file(request: Request) -> Any:
-    body = await bodies.read(request, UploadRequest)
-    return await call(context_of(request).uploads.add, body.file, body.filename, body.expiry)
+@bodies.post(router, "", bodies.FORM)
+async def upload_file(context: Context, body: UploadRequest) -> Any:
+    return await call(context.uploads.add, body.file, body.filename, body.expiry)
 
 
 @router.get("/{file_id}")

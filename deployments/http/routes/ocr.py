@@ -1,9 +1,9 @@
 """POST /v1/ocr: documents, in Mistral's protocol."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from vlmserve.deployments.http import bodies, replies
-from vlmserve.deployments.http.context import Context, context_of
+from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.http.schemas.ocr import Document, OcrRequest
 from vlmserve.deployments.pipeline import documents
 from vlmserve.protocol.ocr import OcrReply
@@ -11,19 +11,13 @@ from vlmserve.protocol.ocr import OcrReply
 router = APIRouter()
 
 
-@router.post(
-    "/v1/ocr",
-    response_model=OcrReply,
-    openapi_extra=bodies.documented(OcrRequest, "application/json", "multipart/form-data"),
-)
-async def read_document(request: Request) -> Response:
+@bodies.post(router, "/v1/ocr", bodies.JSON, bodies.FORM, reply=OcrReply)
+async def read_document(context: Context, body: OcrRequest) -> Response:
     """Read a PDF or an image into Markdown and blocks, page by page."""
-    context = context_of(request)
-    body = await bodies.read(request, OcrRequest)
     context.catalog.for_documents(body.model)  # a wrong name is refused before any download
     pages = documents.read_document(context.pipeline, await _content(context, body.document), body)
     if body.stream:
-        return await replies.events(request, pages)
+        return await replies.events("/v1/ocr", pages)
     each = [reply async for reply in pages]
     return replies.json(each[-1].model_copy(update={"pages": [reply.pages[0] for reply in each]}))
 
@@ -36,4 +30,4 @@ async def _content(context: Context, document: Document) -> bytes:
     source = await context.source(given)
     if isinstance(source, bytes):
         return source
-    return await context.content(context.pipeline.chain.preprocess.fetch, source, field)
+    return await context.content(context.chain.preprocess.fetch, source, field)

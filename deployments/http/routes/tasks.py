@@ -2,31 +2,24 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from vlmserve.deployments.http import bodies, replies
-from vlmserve.deployments.http.context import context_of
+from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.http.schemas.tasks import TasksRequest
 from vlmserve.processors.families.florence.tasks import microsoft_key, microsoft_value
 from vlmserve.processors.messages import Job
-from vlmserve.protocol.errors import ServeError, over_limit
+from vlmserve.protocol.errors import ServeError
 from vlmserve.protocol.tasks import TasksReply
 
 router = APIRouter()
 
 
-@router.post(
-    "/v1/tasks",
-    response_model=TasksReply,
-    openapi_extra=bodies.documented(TasksRequest, "application/json", "multipart/form-data"),
-)
-async def run_tasks(request: Request) -> Response:
+@bodies.post(router, "/v1/tasks", bodies.JSON, bodies.FORM, reply=TasksReply)
+async def run_tasks(context: Context, body: TasksRequest) -> Response:
     """Run one or more tasks on an image."""
-    context = context_of(request)
-    body = await bodies.read(request, TasksRequest)
     items = body.tasks or [body]
-    if len(items) > context.limits.tasks:
-        raise over_limit(f"The request has {len(items)} tasks", "tasks", context.limits.tasks)
+    context.limits.check("tasks", len(items), f"The request has {len(items)} tasks")
     model = context.catalog.for_tasks(body.model, [item.task.strip() for item in items])
     calls = tuple(model.tasks.call(item.task.strip(), item.text, item.region) for item in items)
     if body.format == "florence" and len({microsoft_key(call.name) for call in calls}) < len(calls):

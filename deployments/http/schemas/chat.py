@@ -8,7 +8,6 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.http.schemas.ocr import ImageUrl
 from vlmserve.processors.messages import IMAGE_PART, Chat, Job, Sampling
-from vlmserve.protocol.errors import over_limit
 from vlmserve.protocol.strict import Strict
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
@@ -82,8 +81,7 @@ class Conversation(Strict):
     async def job(self, context: Context, sampling: Sampling) -> Job:
         parts = (part for message in self.messages for part in message.content)
         urls = [part.image_url.url for part in parts if isinstance(part, ImagePart)]
-        if len(urls) > context.limits.images:
-            raise over_limit(f"The chat has {len(urls)} images", "images", context.limits.images)
+        context.limits.check("images", len(urls), f"The chat has {len(urls)} images")
         chat = Chat(
             [message.for_template() for message in self.messages],
             self.add_generation_prompt is not False and not self.continue_final_message,

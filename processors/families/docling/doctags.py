@@ -4,23 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from docling_core.types.doc import (
-    CodeItem,
-    CodeLanguageLabel,
-    DocItem,
-    DoclingDocument,
-    KeyValueItem,
-    PictureItem,
-    SectionHeaderItem,
-    TableData,
-    TableItem,
-    TextItem,
-)
+from docling_core.types import doc
 from docling_core.types.doc.document import DocTagsDocument, DocTagsPage
 from PIL import Image
 
+from vlmserve.processors.messages import Block
 from vlmserve.processors.pages import markdown, tables
-from vlmserve.processors.pages.blocks import PICTURE, Block, scaled_box
+from vlmserve.processors.pages.blocks import PICTURE, scaled_box
 from vlmserve.protocol.tasks import Box, Size
 
 _FLOATS = "otsl|picture|chart"
@@ -69,10 +59,8 @@ def read(doctags: str, size: Size, cut: bool) -> tuple[list[Block], bool]:
         try:
             found = _element(tag, content, size)
         except (ValueError, IndexError):
-            found, understood = (
-                _element("text", re.sub(f"<({_CELLS}|nl)>", " ", content), size),
-                False,
-            )
+            found = _element("text", re.sub(f"<({_CELLS}|nl)>", " ", content), size)
+            understood = False
         if tag == "list_item":
             found = [_list_item(block, number) for block in found]
             number += bool(number)
@@ -95,7 +83,7 @@ def _element(tag: str | None, content: str, size: Size) -> list[Block]:
     # Without an image, forms lose their boxes; with one, pictures are cropped for nothing.
     image = _ONE_PIXEL if tag == "key_value_region" else None
     page = DocTagsPage(tokens=f"<{tag}>{content}</{tag}>", image=image)
-    document = DoclingDocument.load_from_doctags(DocTagsDocument(pages=[page]))
+    document = doc.DoclingDocument.load_from_doctags(DocTagsDocument(pages=[page]))
     items = [*document.pictures, *document.tables, *document.key_value_items, *document.texts]
     blocks = [block for item in items for block in _blocks(item, content, size)]
     if tag != "key_value_region" and all(block.box for block in blocks):
@@ -103,33 +91,33 @@ def _element(tag: str | None, content: str, size: Size) -> list[Block]:
     return blocks
 
 
-def _blocks(item: DocItem, content: str, size: Size) -> Iterator[Block]:
+def _blocks(item: doc.DocItem, content: str, size: Size) -> Iterator[Block]:
     box = _box(item.prov[0].bbox.as_tuple(), size) if item.prov else None
-    if isinstance(item, TableItem):
+    if isinstance(item, doc.TableItem):
         if table := _table(item.data, content):
             yield Block("table", box, table, table)
-    elif isinstance(item, PictureItem):
+    elif isinstance(item, doc.PictureItem):
         yield Block("picture", box, "", PICTURE)
         chart = item.meta and item.meta.tabular_chart
         if chart and (table := _table(chart.chart_data, content)):
             yield Block("table", box, table, table)
-    elif isinstance(item, KeyValueItem):
+    elif isinstance(item, doc.KeyValueItem):
         for cell in item.graph.cells:
             box = _box(cell.prov.bbox.as_tuple(), size) if cell.prov else None
             text = _printed(cell.text)
             yield Block("text", box, text, markdown.from_plain(text))
-    elif isinstance(item, TextItem) and (item.text or item.label.startswith("checkbox")):
+    elif isinstance(item, doc.TextItem) and (item.text or item.label.startswith("checkbox")):
         text = _printed(item.text)
         yield Block(item.label.value, box, text, _markdown(item, text))
 
 
-def _markdown(item: TextItem, text: str) -> str:
-    if isinstance(item, CodeItem):
-        known = item.code_language != CodeLanguageLabel.UNKNOWN
+def _markdown(item: doc.TextItem, text: str) -> str:
+    if isinstance(item, doc.CodeItem):
+        known = item.code_language != doc.CodeLanguageLabel.UNKNOWN
         return markdown.code_block(text, item.code_language.value.lower() if known else "")
     if item.label.value == "formula":
         return markdown.formula_block(text)
-    if isinstance(item, SectionHeaderItem):
+    if isinstance(item, doc.SectionHeaderItem):
         return markdown.heading(markdown.from_plain(text), item.level + 1)
     if item.label.value == "title":
         return markdown.heading(markdown.from_plain(text), 1)
@@ -144,7 +132,7 @@ def _list_item(block: Block, number: int) -> Block:
     return replace(block, label="list_item", markdown=marker + markdown.from_plain(line))
 
 
-def _table(data: TableData, content: str) -> str:
+def _table(data: doc.TableData, content: str) -> str:
     rows: list[list[tables.Cell]] = [[] for _ in range(data.num_rows)]
     # docling-core does not say which cells are headers, but it keeps their order.
     kinds = re.findall("<(fcel|ecel|ched|rhed|srow)>", content)

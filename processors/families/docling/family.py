@@ -1,7 +1,6 @@
 """granite-docling's spec, prompts and tasks."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,15 +12,7 @@ from vlmserve.processors.families.prompter import TemplatePrompter
 from vlmserve.processors.families.regions import FOUR_LOCATIONS, RegionTaskSet, write_locations
 from vlmserve.processors.families.spec import Spec
 from vlmserve.processors.inputs.images import shrink, to_pixels
-from vlmserve.processors.messages import (
-    Completion,
-    Frame,
-    Parsed,
-    Pixels,
-    Task,
-    TaskCall,
-    text_of,
-)
+from vlmserve.processors.messages import Completion, Frame, Parsed, Pixels, Task, TaskCall
 from vlmserve.processors.pages import tables
 from vlmserve.processors.pages.blocks import markdown_of, regions_of, scaled_box
 from vlmserve.protocol.tasks import Box, Size
@@ -33,14 +24,11 @@ CONVERT = "Convert this page to docling."
 class DoclingSpec(Spec):
     model_type = "idefics3"
     overflows_float16 = True
+    engine_args = {"hf_overrides": {"architectures": ["VlmserveIdefics3"]}}
 
     def matches(self) -> bool:
         # SmolVLM has the same architecture, and no DocTags.
         return super().matches() and self.tokenizer.token_to_id("<doctag>") is not None
-
-    @property
-    def engine_args(self) -> Mapping[str, object]:
-        return {"hf_overrides": {"architectures": ["VlmserveIdefics3"]}}
 
     @cached_property
     def tile(self) -> int:
@@ -113,7 +101,7 @@ class DoclingTasks(RegionTaskSet):
         # docling-core takes a second to import, and only Postprocess needs it.
         from vlmserve.processors.families.docling import doctags
 
-        blocks, understood = doctags.read(text_of(completion.tokens), frame.size, completion.cut)
+        blocks, understood = doctags.read(completion.text, frame.size, completion.cut)
         if asked := FOUR_LOCATIONS.search(self.instruction(call, frame.size)):
             # After the region's own text, the model often goes on with the rest of the page.
             region = scaled_box(list(map(int, asked.groups())), (GRID, GRID), frame.size)

@@ -15,15 +15,7 @@ from vlmserve.processors.families.prompter import TemplatePrompter
 from vlmserve.processors.families.regions import RegionTaskSet
 from vlmserve.processors.families.spec import Spec
 from vlmserve.processors.inputs.images import shrink, to_pixels
-from vlmserve.processors.messages import (
-    Completion,
-    Frame,
-    Parsed,
-    Pixels,
-    Task,
-    TaskCall,
-    text_of,
-)
+from vlmserve.processors.messages import Completion, Frame, Parsed, Pixels, Task, TaskCall
 from vlmserve.processors.pages.blocks import markdown_of, regions_of
 from vlmserve.protocol.errors import ServeError
 from vlmserve.protocol.tasks import Box, Size
@@ -72,8 +64,8 @@ class DotsSpec(Spec):
     def budget(self) -> int:
         return min(self.setup.max_pixels or BUDGET, MAX_PIXELS)
 
-    @property
-    def engine_args(self) -> Mapping[str, object]:
+    @cached_property
+    def engine_args(self) -> Mapping[str, object]:  # type: ignore[override]
         return {"hf_overrides": {"architectures": ["VlmserveDotsOCR"], "max_pixels": self.budget}}
 
     @cached_property
@@ -131,11 +123,11 @@ class DotsTasks(RegionTaskSet):
         return str([int(at * scale) for at, scale in zip(region, scales, strict=True)])
 
     def parse(self, call: TaskCall, completion: Completion, frame: Frame) -> Parsed:
-        text = text_of(completion.tokens)
         if call.task.output == "text":
-            return Parsed(text.strip())
+            return super().parse(call, completion, frame)
         width, height = frame.plan
-        blocks, understood = layout_json.read(text, (width, height), frame.size, completion.cut)
+        text, cut = completion.text, completion.cut
+        blocks, understood = layout_json.read(text, (width, height), frame.size, cut)
         regions = regions_of(blocks)
         if call.task.output == "boxes":
             bare = [region.model_copy(update={"text": None}) for region in regions]

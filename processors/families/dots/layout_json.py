@@ -7,8 +7,9 @@ from typing import Any
 
 import jiter
 
+from vlmserve.processors.messages import Block
 from vlmserve.processors.pages import markdown, tables
-from vlmserve.processors.pages.blocks import PICTURE, Block, scaled_box
+from vlmserve.processors.pages.blocks import PICTURE, scaled_box
 from vlmserve.protocol.tasks import Size
 
 _ELEMENT_START = re.compile(r'\{\s*"(?:bbox|category|text)"\s*:')
@@ -48,9 +49,7 @@ def _elements(answer: str, cut: bool) -> Iterator[dict[str, Any] | None]:
 def _cut_table(fragment: str) -> dict[str, Any] | None:
     """The complete rows of a table that the answer ends in: it may be the whole page."""
     try:
-        element: dict[str, Any] = jiter.from_json(
-            fragment.encode(), partial_mode="trailing-strings"
-        )
+        element = jiter.from_json(fragment.encode(), partial_mode="trailing-strings")
     except ValueError:
         return None
     rows, end, _ = str(element.get("text")).rpartition("</tr>")

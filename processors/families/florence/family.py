@@ -18,18 +18,17 @@ from vlmserve.processors.families.regions import RegionTaskSet, write_locations
 from vlmserve.processors.families.spec import Spec
 from vlmserve.processors.inputs.images import to_pixels
 from vlmserve.processors.messages import (
+    Block,
     Chat,
     Completion,
     Frame,
     Parsed,
     Pixels,
     Prompt,
-    Sampling,
     TaskCall,
     text_of,
 )
 from vlmserve.processors.pages import markdown
-from vlmserve.processors.pages.blocks import Block
 from vlmserve.protocol.errors import ServeError, closest, quote
 from vlmserve.protocol.tasks import Box, Size
 
@@ -47,11 +46,8 @@ class FlorenceSpec(Spec):
     model_type = "florence2"
     needs_image = True
     stop_ids = (2,)  # Microsoft's tokenizer names no end token
-
-    @property
-    def default_sampling(self) -> Sampling:
-        # Some prompts prefer one more <s> for ever. A penalty would stop that, and corrupt OCR.
-        return {"temperature": 0, "bad_words": ["<s><s><s>"], "logprobs": 0}
+    # Some prompts prefer one more <s> for ever. A penalty would stop that, and corrupt OCR.
+    default_sampling = {"temperature": 0, "bad_words": ["<s><s><s>"], "logprobs": 0}
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -129,9 +125,8 @@ class FlorencePrompter(Prompter):
         ids = [0] * self.spec.image_positions + [0, *text, 2]
         if len(ids) > self.spec.encoder_positions:
             raise too_long(len(ids), self.spec.encoder_positions)
-        return Prompt(
-            ids, ((images[0], range(self.spec.image_positions)),), decoder_ids=DECODER_START
-        )
+        place = range(self.spec.image_positions)
+        return Prompt(ids, ((images[0], place),), decoder_ids=DECODER_START)
 
 
 class FlorenceTasks(RegionTaskSet):

@@ -81,9 +81,7 @@ def shapes(runs: Iterable[Run], size: Size, masks: bool) -> list[Region]:
 
 
 def quads(runs: Iterable[Run], size: Size) -> list[Region]:
-    return [
-        _region(run.label, [quad], size, polygon=True) for run in runs for quad in _groups(run, 8)
-    ]
+    return [_region(r.label, [quad], size, polygon=True) for r in runs for quad in _groups(r, 8)]
 
 
 def _groups(run: Run, length: int) -> Iterator[list[Token]]:

@@ -22,9 +22,7 @@ def write(path: Path, records: Callable[[], Iterable[Record]]) -> None:
         return enumerate((record for record in records() if not _fault(record)), 1)
 
     with closing(sqlite3.connect("")) as labels, atomic(path) as file:
-        labels.execute(
-            "CREATE TABLE label (name PRIMARY KEY)"
-        )  # captions as labels can be millions
+        labels.execute("CREATE TABLE label (name PRIMARY KEY)")  # captions can make millions
 
         def annotations() -> Iterator[Json]:
             numbers = itertools.count(1)
@@ -33,11 +31,8 @@ def write(path: Path, records: Callable[[], Iterable[Record]]) -> None:
                     for region in result["regions"]:
                         label = region["label"] or "object"
                         labels.execute("INSERT OR IGNORE INTO label VALUES (?)", (label,))
-                        ids = {
-                            "id": next(numbers),
-                            "image_id": image_id,
-                            "category_id": category_id(label),
-                        }
+                        ids = {"id": next(numbers), "image_id": image_id}
+                        ids["category_id"] = category_id(label)
                         yield ids | _annotation(region) | {"task": result["task"]}
 
         def categories() -> Iterator[Json]:
@@ -77,12 +72,8 @@ def _fault(record: Record) -> tuple[str, str] | None:
 
 def _image(number: int, record: Record) -> Json:
     size = record["image"]
-    image = {
-        "id": number,
-        "file_name": record["input"],
-        "width": size["width"],
-        "height": size["height"],
-    }
+    image = {"id": number, "file_name": record["input"]}
+    image |= {"width": size["width"], "height": size["height"]}
     if (size["exif_orientation"] or 1) != 1:  # a loader must turn it upright to match the boxes
         image["exif_orientation"] = size["exif_orientation"]
     texts = {r["task"]: r["text"] for r in record["results"] if r["text"]}

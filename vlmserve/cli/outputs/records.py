@@ -33,9 +33,8 @@ class Records:
             try:
                 fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise ServeError(
-                    f"Another run is writing {self.path}. Wait for it to end."
-                ) from None
+                why = f"Another run is writing {self.path}. Wait for it to end."
+                raise ServeError(why) from None
             self.file.seek(0)
             if not _START.startswith(self.file.read(len(_START))):
                 raise ServeError(f"{self.path} is not a file that vlmserve wrote. Choose another.")
@@ -54,9 +53,8 @@ class Records:
                 record = json.loads(line)
             except ValueError:
                 if line.endswith(b"\n"):
-                    raise ServeError(
-                        f"Line {number} of {self.path} is not JSON. Delete it."
-                    ) from None
+                    why = f"Line {number} of {self.path} is not JSON. Delete it."
+                    raise ServeError(why) from None
                 self.file.truncate(offset)  # the last run was killed while it wrote this
                 break
             if record.get("settings") == settings:
@@ -73,9 +71,8 @@ class Records:
         if self.path:
             self._note(record, self.file.seek(0, 2))
         # A file name need not be valid Unicode; escaped, it still reads back the same.
-        self.file.write(
-            json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-        )
+        line = json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace")
+        self.file.write(line + b"\n")
         self.file.flush()
 
     def latest(self) -> Iterator[Record]:

@@ -1,29 +1,34 @@
-"""Lets vLLM profile a page model's memory on the largest uint8 page that it will be sent."""
+"""Lets vLLM make a model's inputs by its family's rules, as it does to profile memory."""
 
 import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from vllm.multimodal import MULTIMODAL_REGISTRY
-from vllm.multimodal.processing import (
-    BaseDummyInputsBuilder,
-    BaseMultiModalProcessor,
-    BaseProcessingInfo,
-)
+from vllm.config import ModelConfig
+from vllm.multimodal import MULTIMODAL_REGISTRY, processing
 
 from vlmserve.processors.families.base import Model
+from vlmserve.processors.families.checkpoint import Checkpoint
 from vlmserve.processors.families.registry import family_of
+from vlmserve.processors.families.spec import Setup
 from vlmserve.processors.messages import Chat
-from vlmserve_models.inputs.files import setup_of
 from vlmserve_models.inputs.prompts import multimodal_input
 
 
-class Info(BaseProcessingInfo):
+def model_of(config: ModelConfig) -> Model:
+    """Our model behind a vLLM one, for what only its small files say."""
+    checkpoint = Checkpoint(config.model, config.revision)
+    tokenizer = Checkpoint(config.tokenizer, config.tokenizer_revision)
+    max_pixels = getattr(config.hf_config, "max_pixels", None)
+    setup = Setup(checkpoint, tokenizer, config.max_model_len, max_pixels)
+    return Model(family_of(setup), setup)
+
+
+class Info(processing.BaseProcessingInfo):
     @cached_property
     def model(self) -> Model:
-        setup = setup_of(self.ctx.model_config)
-        return Model(family_of(setup), setup)
+        return model_of(self.ctx.model_config)
 
     def get_supported_mm_limits(self) -> Mapping[str, int | None]:
         return {"image": None}
@@ -34,7 +39,7 @@ class Info(BaseProcessingInfo):
         return {"image": self.model.spec.footprint.tower.tokens}
 
 
-class DummyInputs(BaseDummyInputsBuilder[Info]):
+class DummyInputs(processing.BaseDummyInputsBuilder[Info]):
     def get_dummy_text(self, mm_counts: Mapping[str, int]) -> str:
         return ""
 
@@ -44,11 +49,13 @@ class DummyInputs(BaseDummyInputsBuilder[Info]):
         return {"image": self._get_dummy_images(width=side, height=side, num_images=1)}
 
 
-class Processor(BaseMultiModalProcessor[Info]):
+class Processor(processing.BaseMultiModalProcessor[Info]):
     def apply(self, inputs: Any, timing_ctx: Any) -> Any:
-        prompter = self.info.model.prompter
+        spec, prompter = self.info.model.spec, self.info.model.prompter
+        ids = [id_ for id_ in inputs.prompt if id_ not in spec.vocabulary.hidden]
+        chat = Chat.about_image(spec.tokenizer.decode(ids, skip_special_tokens=False))
         pixels = prompter.pixels(inputs.mm_data_items["image"].get(0))
-        return multimodal_input(prompter.build(Chat.about_image(""), [pixels]))
+        return multimodal_input(prompter.build(chat, [pixels]))
 
     # vLLM declares these abstract, for the `apply` that is replaced above.
     _get_mm_fields_config = _get_prompt_updates = None

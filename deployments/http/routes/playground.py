@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field, NonNegativeInt
 
 from vlmserve.deployments.http import bodies, replies
-from vlmserve.deployments.http.context import context_of
+from vlmserve.deployments.http.context import Context
 from vlmserve.deployments.pipeline.retries import call
 from vlmserve.processors.messages import Page
 from vlmserve.protocol.errors import ServeError
@@ -17,7 +17,7 @@ from vlmserve.protocol.strict import Strict
 
 router = APIRouter(include_in_schema=False)
 
-FILES = {file.name: file.read_bytes() for file in Path(__file__).with_name("static").iterdir()}
+FILES = {f.name: f.read_bytes() for f in Path(__file__).parents[1].glob("playground/*.*")}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -40,16 +40,14 @@ class PreviewRequest(Strict):
     page: NonNegativeInt = 0
 
 
-@router.post("/playground/pages")
-async def preview(request: Request) -> Response:
+@bodies.post(router, "/playground/pages")
+async def preview(context: Context, body: PreviewRequest) -> Response:
     """A few pages from `page` on, upright as the model sees them. Browsers lack most formats."""
-    pipeline = context_of(request).pipeline
-    body = await bodies.read(request, PreviewRequest)
-    document, count = await pipeline.open(body.document)
+    document, count = await context.pipeline.open(body.document)
 
     async def picture(index: int) -> Any:
         try:
-            return await pipeline.preview(Page(document, index))
+            return await context.pipeline.preview(Page(document, index))
         except ServeError as error:
             return {"error": error.message}
 
@@ -62,8 +60,7 @@ class RenderRequest(Strict):
     markdown: str = Field(max_length=300_000)
 
 
-@router.post("/playground/html")
-async def render(request: Request) -> Response:
-    body = await bodies.read(request, RenderRequest)
-    html = await call(context_of(request).pipeline.chain.postprocess.to_html, body.markdown)
+@bodies.post(router, "/playground/html")
+async def render(context: Context, body: RenderRequest) -> Response:
+    html = await call(context.chain.postprocess.to_html, body.markdown)
     return replies.json({"html": html})

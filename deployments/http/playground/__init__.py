@@ -1,1 +1,0 @@
-"""The page at /, and the routes that only it uses."""
