@@ -52,7 +52,7 @@ def each_request(pid: int, send: Callable[[], int]) -> dict[str, float]:
     after, seconds = cpu_ms(pid), time.monotonic() - start
     time.sleep(5)
     idle = cpu_ms(pid) - after
-    net = {k: (after[k] - before[k] - idle[k] * seconds / 5) / count for k in KINDS}
+    net = {k: max(0, after[k] - before[k] - idle[k] * seconds / 5) / count for k in KINDS}
     total = {TOTAL: sum(net.values()), DECODING: decoding_ms(), "Photos a second": count / seconds}
     return net | total | {"Idle, in ms a second": sum(idle[kind] for kind in KINDS) / 5}
 
@@ -63,7 +63,7 @@ def main(rounds: int = 5, waves: int = 4) -> None:
         florence.save_microsoft(florence.trained(), Path(folder))
         with serving({"source": folder}, verbose=False) as http:
             url, pid = str(http.base_url.join("/v1/tasks")), http.pid
-            (core,), (preprocess,) = processes(pid, CORE), processes(pid, ":Preprocess")
+            (engine,), (preprocess,) = processes(pid, ":Engine-"), processes(pid, ":Preprocess")
 
             def steadily() -> int:
                 return len(load(url, pid, bodies * waves, 32, lambda _: None)[0])
@@ -72,12 +72,12 @@ def main(rounds: int = 5, waves: int = 4) -> None:
                 time.sleep(0.5)
                 while preprocess.cpu_percent(0.2) > 10:
                     pass
-                core.resume()
+                engine.resume()
 
             def in_waves() -> int:
-                """With the core paused, the others run flat out, as they do at their limit."""
+                """Each process works through a backlog, as it does when it is the limit."""
                 for _ in range(waves):
-                    core.suspend()
+                    engine.suspend()
                     threading.Thread(target=resume_when_all_wait).start()
                     load(url, pid, bodies, WAVE, lambda _: None)
                 return waves * WAVE
