@@ -27,9 +27,9 @@ class ServedModel(Model):
         checkpoint = Checkpoint(config.source, config.revision).pinned()
         tokenizer = Checkpoint(config.tokenizer).pinned() if config.tokenizer else checkpoint
         setup = Setup(checkpoint, tokenizer, config.engine.get("max_model_len"), config.max_pixels)
-        family = family_of(setup)
-        family.spec(setup).check()  # on a spec of its own, so that what it reads is not sent around
-        return cls(family, setup, config)
+        model = cls(family_of(setup), setup, config)
+        model.spec.check()
+        return model
 
     @cached_property
     def prompter(self) -> Prompter:

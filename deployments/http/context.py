@@ -25,9 +25,7 @@ class Context:
     async def source(self, given: bytes | str) -> bytes | str:
         """A caller's file or URL. A link to one of our own uploads is never fetched."""
         link = isinstance(given, str) and SIGNED_LINK.fullmatch(given)
-        if not link:
-            return given
-        return await self.content(self.uploads.read_signed, *link.groups())
+        return await self.content(self.uploads.read_signed, *link.groups()) if link else given
 
     async def content(self, method: DeploymentHandle, *args: str) -> bytes:
         """A file from another stage. It counts against the bytes that the ingress may hold."""

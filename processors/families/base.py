@@ -1,6 +1,6 @@
 """A family has three parts: what its models are, how they are prompted, and their tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from vlmserve.processors.families.prompter import Prompter
@@ -22,6 +22,10 @@ class Model:
 
     family: Family
     setup: Setup
+
+    def __getstate__(self) -> dict[str, object]:
+        # Serve pickles a replica's arguments after its start too, when the parts are large.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def spec(self) -> Spec:

@@ -11,12 +11,14 @@ import zipfile
 
 import httpx
 import pytest
+from huggingface_hub import snapshot_download
 
 from tests.support import DOCLING, PAGE, ROOT, ok, serve_file, user
 from tests.support import florence as generated
 from tests.support.tools import output_of
 from tests.support.up import as_florence_large, detect, up
 from tests.support.vllm_serve import vllm_serve
+from vlmserve.processors.families.checkpoint import SMALL_FILES
 
 
 def example(page, start):
@@ -88,7 +90,9 @@ def test_from_a_wheel_up_takes_a_file_with_the_short_import_path(repository, els
     file["applications"][0]["import_path"] = "deployments.app:build"
     (elsewhere / "mine.yaml").write_text(json.dumps(file))
     vlmserve = install(wheel.as_uri(), elsewhere)
-    with up([vlmserve, "up", "mine.yaml"], signal.SIGTERM, cwd=elsewhere) as printed:
+    snapshot_download(DOCLING, allow_patterns=[*SMALL_FILES, "*.safetensors"])
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}  # so that every socket must be on loopback
+    with up([vlmserve, "up", "mine.yaml"], signal.SIGTERM, cwd=elsewhere, env=offline) as printed:
         url = printed.readline().split()[-1]
         use_client(elsewhere, url)
         command = [vlmserve, "ocr", PAGE, "--url", url]

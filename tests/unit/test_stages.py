@@ -135,6 +135,12 @@ def test_a_document_keeps_its_order_and_its_ids_around_a_failed_page():
     ]
 
 
+def test_a_model_is_sent_without_what_it_has_read():
+    model = ServedModel.resolve(ModelConfig(source=DOCLING))
+    assert model.prompter.encode("a") and len(sent := pickle.dumps(model)) < 5000
+    assert pickle.loads(sent).spec.context == model.spec.context
+
+
 def test_an_error_carries_the_stage_that_raised_it(monkeypatch):
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(ServeError, "stage_here", "engine")
