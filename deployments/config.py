@@ -9,11 +9,20 @@ from vlmserve.protocol.errors import ServeError, explain, over_limit
 from vlmserve.protocol.strict import Strict
 
 # Engine arguments that other stages must know too, each with the key that sets it.
-SET_ELSEWHERE = {"model": "source", "served_model_name": "name"} | {
-    key: key for key in ("revision", "tokenizer", "tensor_parallel_size", "trust_remote_code")
+SET_ELSEWHERE = {
+    "model": "source",
+    "revision": "revision",
+    "tokenizer": "tokenizer",
+    "served_model_name": "name",
+    "tensor_parallel_size": "tensor_parallel_size",
+    "trust_remote_code": "trust_remote_code",
 }
-SIZED_FROM = {"max_num_seqs", "max_num_batched_tokens"}
-SIZED_FROM |= {"kv_cache_memory_bytes", "gpu_memory_utilization"}
+SIZED_FROM = {
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "kv_cache_memory_bytes",
+    "gpu_memory_utilization",
+}
 
 
 class Replicas(Strict):

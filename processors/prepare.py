@@ -42,7 +42,6 @@ def prepare_chat(
 
 
 def chat_prompt(model: Model, chat: Chat, pixels: Sequence[Pixels]) -> Prompt:
-    check_length(model, sum(map(len, chat.texts)))
     if pixels and not model.prompter.takes_typed_placeholders:
         chat = placeholders.settle(chat, model.prompter.placeholders)
     return model.prompter.build(chat, pixels)

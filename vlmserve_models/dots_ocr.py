@@ -12,7 +12,7 @@ from vllm.model_executor.models.dots_ocr import DotsOCRForCausalLM
 
 from vlmserve.processors.families.dots.family import UNIT
 from vlmserve_models.inputs.pixels import Normalize
-from vlmserve_models.inputs.processor import model_of, takes_pages
+from vlmserve_models.inputs.processor import setup_of, takes_pages
 
 PATCH = UNIT // 2
 
@@ -29,7 +29,7 @@ def patches_of(page: Tensor, plan: Sequence[int]) -> Tensor:
 class DotsFromPages(DotsOCRForCausalLM):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
-        checkpoint = model_of(vllm_config.model_config).setup.checkpoint
+        checkpoint = setup_of(vllm_config.model_config).checkpoint
         self.normalize = Normalize(checkpoint.image_settings)
 
     def embed_multimodal(self, **kwargs: Any) -> list[Tensor]:

@@ -12,7 +12,7 @@ from vllm.model_executor.models import idefics3
 
 from vlmserve_models import cpu_kernels
 from vlmserve_models.inputs.pixels import Normalize, lanczos
-from vlmserve_models.inputs.processor import model_of, takes_pages
+from vlmserve_models.inputs.processor import setup_of, takes_pages
 from vlmserve_models.patches import loading
 
 
@@ -45,7 +45,7 @@ class Idefics3FromPages(idefics3.Idefics3ForConditionalGeneration):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         self.dtype = vllm_config.model_config.dtype
-        checkpoint = model_of(vllm_config.model_config).setup.checkpoint
+        checkpoint = setup_of(vllm_config.model_config).checkpoint
         self.normalize = Normalize(checkpoint.image_settings)
         self.plain_tiles: LRUCache[tuple[int, ...], Tensor] = LRUCache(8)
         for layer in self._tower_linears():

@@ -16,11 +16,20 @@ from vlmserve.deployments.stages.uploads import SIGNED_LINK
 
 @dataclass(frozen=True)
 class Context:
-    limits: Limits
-    catalog: Catalog
     pipeline: Pipeline
-    chain: Chain  # for the stages' short calls
     uploads: DeploymentHandle
+
+    @property
+    def chain(self) -> Chain:
+        return self.pipeline.chain
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.chain.catalog
+
+    @property
+    def limits(self) -> Limits:
+        return self.pipeline.limits
 
     async def source(self, given: bytes | str) -> bytes | str:
         """A caller's file or URL. A link to one of our own uploads is never fetched."""

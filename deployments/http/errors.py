@@ -12,8 +12,11 @@ from vlmserve.deployments.cluster.metrics import TRACE, Trace
 from vlmserve.protocol.errors import ServeError, explain, internal_error
 
 MISTRAL = ("/v1/ocr", "/v1/files")
-HEADERS = {429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
-HEADERS[401] = {"WWW-Authenticate": "Bearer"}
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "5"},
+}
 
 
 class ErrorDetail(BaseModel):

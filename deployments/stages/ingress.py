@@ -35,8 +35,7 @@ class Ingress(Stage):
         states, limits = States(models), config.limits
         rooms = {m.name: Room(m, sizes[m.name], states, limits.pages_in_flight) for m in models}
         chain = Chain(preprocess, engines, postprocess, Catalog(models), Metrics())
-        pipeline = Pipeline(chain, limits, rooms, states)
-        self.context = Context(limits, chain.catalog, pipeline, chain, uploads)
+        self.context = Context(Pipeline(chain, limits, rooms, states), uploads)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_api(self.context)

@@ -15,7 +15,7 @@ from vlmserve.deployments.stages.base import Stage, loading
 from vlmserve.deployments.stages.decoders import Decoders
 from vlmserve.deployments.stages.fetch import Fetcher
 from vlmserve.processors.inputs import files, images
-from vlmserve.processors.messages import Frame, Job, Page, Pixels, Prepared, Source
+from vlmserve.processors.messages import Chat, Frame, Job, Page, Pixels, Prepared, Source
 from vlmserve.processors.prepare import chat_prompt, check_length, prepare_chat, prepare_tasks
 from vlmserve.processors.tokens.decoding import readable
 from vlmserve.protocol.errors import ServeError, over_limit
@@ -40,24 +40,25 @@ class Preprocess(Stage):
     async def __call__(self, job: Job) -> Prepared:
         start, model = time.perf_counter(), self.catalog[job.model]
         if job.chat:
-            prepared = await asyncio.to_thread(prepare_chat, model, job, *await self._images(job))
+            pixels, frames = await self._images(job, job.chat)
+            prepared = await asyncio.to_thread(prepare_chat, model, job, pixels, frames)
         else:
             decode = await self._decoder(job.images[0], "image", job.suspect)
             prepared = await self.decoders.run(lambda: prepare_tasks(model, job, *decode()))
         return replace(prepared, seconds=time.perf_counter() - start, retried=job.suspect)
 
-    async def _images(self, job: Job) -> tuple[list[Pixels], list[Frame]]:
+    async def _images(self, job: Job, chat: Chat) -> tuple[list[Pixels], list[Frame]]:
         """A chat's, one by one, so that only one is held at its full size."""
         model, limit = self.catalog[job.model], self.limits.image_pixels
         if job.images and not model.spec.sees:
             raise ServeError(f"{job.model} takes only text. Leave the images out.")
+        check_length(model, sum(map(len, chat.texts)))  # before any image is fetched
         pixels: list[Pixels] = []
         frames: list[Frame] = []
 
         def add(decode: Decode) -> None:
-            assert job.chat
             image, frame = decode()
-            pixels.append(model.prompter.chat_pixels(image, job.chat.image_options))
+            pixels.append(model.prompter.chat_pixels(image, chat.image_options))
             frames.append(frame)
 
         for source in job.images:
@@ -102,7 +103,7 @@ class Preprocess(Stage):
 
     async def tokenize_chat(self, job: Job) -> Tokens:
         assert job.chat
-        model, (pixels, _) = self.catalog[job.model], await self._images(job)
+        model, (pixels, _) = self.catalog[job.model], await self._images(job, job.chat)
         return _tokens(model, (await asyncio.to_thread(chat_prompt, model, job.chat, pixels)).ids)
 
     async def detokenize(self, model: str, ids: Sequence[int]) -> str:

@@ -51,8 +51,14 @@ class Checkpoint:
         if self.is_folder:
             return Path(self.source).expanduser().resolve()
         try:
-            wanted: Any = {"allow_patterns": SMALL_FILES, "ignore_patterns": ["*/*"]}
-            return Path(snapshot_download(self.source, revision=self.revision, **wanted))
+            return Path(
+                snapshot_download(
+                    self.source,
+                    revision=self.revision,
+                    allow_patterns=SMALL_FILES,
+                    ignore_patterns=["*/*"],
+                )
+            )
         except Exception as error:  # the hub client raises a dozen unrelated types
             raise cannot_load(
                 self.source,

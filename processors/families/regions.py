@@ -22,8 +22,9 @@ class RegionTaskSet(TaskSet, ABC):
         """A region in pixels, as the model's prompts spell it."""
 
     def instruction(self, call: TaskCall, size: Size) -> str:
-        given = self.write_region(_inside(call.region, size), size) if call.region else call.text
-        return call.task.prompt.replace("{}", given)
+        if call.region:
+            call = replace(call, text=self.write_region(_inside(call.region, size), size))
+        return super().instruction(call, size)
 
     def _checked(self, call: TaskCall) -> TaskCall:
         if call.task.takes != "region" or call.region or not call.text:

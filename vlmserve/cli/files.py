@@ -9,8 +9,20 @@ from typing import IO
 
 from vlmserve.client.prediction import is_url
 
-IMAGES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif"}
-IMAGES |= {".heic", ".heif"}
+IMAGES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".bmp",
+    ".avif",
+    ".heic",
+    ".heif",
+}
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,14 @@ from vlmserve.ordered import in_order
 from vlmserve.protocol.errors import ServeError, unknown
 
 # These would fail every image alike.
-FATAL = {"unknown_task", "bad_task", "model_not_found", "invalid_api_key", "key_required"}
-FATAL |= {"unreachable"}
+FATAL = {
+    "unknown_task",
+    "model_not_found",
+    "invalid_api_key",
+    "key_required",
+    "unreachable",
+    "bad_task",
+}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from vlmserve_models.florence2 import bart, weights
 from vlmserve_models.florence2.davit import Tower
 from vlmserve_models.florence2.processor import PROFILED, takes_photos
 from vlmserve_models.inputs.pixels import Normalize
-from vlmserve_models.inputs.processor import model_of
+from vlmserve_models.inputs.processor import setup_of
 from vlmserve_models.patches.v1_runner import encode_in_batch_order
 
 REMEMBERED_IMAGES = 16  # an image's tasks arrive together, so a few are enough
@@ -36,7 +36,7 @@ class Florence2(nn.Module, SupportsMultiModal):
         encode_in_batch_order()
         self.config = vllm_config.model_config.hf_config
         text = self.config.text_config
-        spec = FlorenceSpec(model_of(vllm_config.model_config).setup)
+        spec = FlorenceSpec(setup_of(vllm_config.model_config))
 
         compiled = vllm_config.compilation_config.mode != CompilationMode.NONE
         # The profile sends as many images as fit a step with the longest prompt. Real ones have

@@ -16,19 +16,19 @@ from vlmserve.processors.messages import Chat
 from vlmserve_models.inputs.prompts import multimodal_input
 
 
-def model_of(config: ModelConfig) -> Model:
-    """Our model behind a vLLM one, for what only its small files say."""
+def setup_of(config: ModelConfig) -> Setup:
+    """The files behind a vLLM model, for what only they say."""
     checkpoint = Checkpoint(config.model, config.revision)
     tokenizer = Checkpoint(config.tokenizer, config.tokenizer_revision)
     max_pixels = getattr(config.hf_config, "max_pixels", None)
-    setup = Setup(checkpoint, tokenizer, config.max_model_len, max_pixels)
-    return Model(family_of(setup), setup)
+    return Setup(checkpoint, tokenizer, config.max_model_len, max_pixels)
 
 
 class Info(processing.BaseProcessingInfo):
     @cached_property
     def model(self) -> Model:
-        return model_of(self.ctx.model_config)
+        setup = setup_of(self.ctx.model_config)
+        return Model(family_of(setup), setup)
 
     def get_supported_mm_limits(self) -> Mapping[str, int | None]:
         return {"image": None}
